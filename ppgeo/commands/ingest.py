@@ -1,0 +1,23 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+import ppgeo
+from ppgeo.commands.options import Writing
+from ppgeo.datasets.ingest.config import IngestConfig
+from ppgeo.stored import Json
+
+
+@dataclass(kw_only=True)
+class Command(Writing):
+    """Turns footage into training shards, and reports what it kept. Run it again to add recordings."""
+
+    sources: Positional[list[Path]]
+    """Videos, image folders, bags, driving logs, or folders of them."""
+    out: Path
+    """The shards folder."""
+    settings: IngestConfig
+
+    def run(self) -> Json:
+        return dict(ppgeo.ingest(self.sources, self.out, self.settings, self.overwrite))

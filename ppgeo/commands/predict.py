@@ -1,0 +1,23 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+import ppgeo
+from ppgeo.commands.options import Writing
+from ppgeo.stored import Json
+
+
+@dataclass(kw_only=True)
+class Command(Writing):
+    """Writes a policy's commands for every frame."""
+
+    policy: Positional[Path]
+    """A fine-tuning run, or a policy exported from one."""
+    frames: Positional[Path]
+    """A video, an image or a folder of images."""
+    out: Path
+    """A .csv file."""
+
+    def run(self) -> Json:
+        return dict(ppgeo.predict(self.policy, self.frames, self.out, self.overwrite))

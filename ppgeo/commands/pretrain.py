@@ -1,0 +1,23 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+import ppgeo
+from ppgeo.commands.options import Training
+from ppgeo.pretrain.config import PretrainConfig
+from ppgeo.stored import Json
+
+
+@dataclass(kw_only=True)
+class Command(Training):
+    """Learns depth, pose and camera, then the encoder. The same command continues a stopped run."""
+
+    shards: Positional[Path]
+    """A folder made by ingest."""
+    out: Path
+    """The run folder."""
+    settings: PretrainConfig
+
+    def run(self) -> Json:
+        return dict(ppgeo.run_pretraining(self.shards, self.out, self.settings, self.overwrite))

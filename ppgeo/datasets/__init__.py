@@ -1,0 +1,1 @@
+"""Footage, curation, tracks, shards, driving logs and the synthetic drive."""

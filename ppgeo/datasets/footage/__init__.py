@@ -1,0 +1,1 @@
+"""The one frame reader: videos, image sequences and bags behind one type."""

@@ -1,0 +1,55 @@
+"""Single images: resizing, decoding and encoding."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from ppgeo.datasets.arrays import Image, Size
+from ppgeo.files import atomic
+
+
+def interpolation(source: Size, target: Size) -> int:
+    return cv2.INTER_AREA if source[0] >= target[0] and source[1] >= target[1] else cv2.INTER_LINEAR
+
+
+def resize(image: Image, size: Size) -> Image:
+    if image.shape[:2] == size:
+        return image
+    return cv2.resize(image, size[::-1], interpolation=interpolation(size_of(image), size))
+
+
+def size_of(image: Image) -> Size:
+    return image.shape[0], image.shape[1]
+
+
+def shrunk(size: Size, width: int | None) -> Size:
+    """`size` scaled down to at most `width`, keeping its shape."""
+    if width is None or width >= size[1]:
+        return size
+    return max(1, round(size[0] * width / size[1])), width
+
+
+def to_gray(image: Image) -> Image:
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+def to_rgb(image: Image) -> Image:
+    """(H, W), (H, W, 1) or (H, W, 3) to (H, W, 3)."""
+    return image if image.shape[2:] == (3,) else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+
+
+def decode(data: bytes) -> Image | None:
+    """RGB (H, W, 3), or None if `data` is not an image."""
+    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB) if data else None
+
+
+def encode(image: Image, suffix: str = ".jpg", quality: int = 93) -> bytes:
+    pixels = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality] if suffix == ".jpg" else []
+    return cv2.imencode(suffix, pixels, options)[1].tobytes()
+
+
+def save(path: Path, image: Image) -> None:
+    with atomic(path) as partial:
+        partial.write_bytes(encode(image, path.suffix.lower()))

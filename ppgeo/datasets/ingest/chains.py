@@ -1,0 +1,87 @@
+"""Tracks a recording at its frame gap and finds the spans of clean driving in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ppgeo.datasets.arrays import Array, Image
+from ppgeo.datasets.curation import EVIDENCE, Verdict, gather_evidence, judge
+from ppgeo.datasets.epipolar import solve_motion
+from ppgeo.datasets.framing import Box, Camera
+from ppgeo.datasets.images import resize, size_of
+from ppgeo.datasets.manifest import MIN_SPAN_FRAMES
+from ppgeo.datasets.spool import FrameSpool, Spool
+from ppgeo.datasets.tracks import track, tracking_image
+
+MAX_STORED_RESIDUAL_PIXELS = 1.5
+TRACKABLE_INLIERS = 20
+TRACKABLE_GAP_SECONDS = 0.45
+_CHUNK = 64
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Frames one gap apart, in the order that drives forwards. Pair i joins frames i and i + 1."""
+
+    frames: Array
+    """(N,) places in the frame spool."""
+    evidence: Array
+    """(N - 1,) EVIDENCE."""
+    first_tracks: int
+    """The place of pair 0 in the track spool."""
+    spans: list[range]
+    verdicts: Array
+    """(N,) Verdict for each frame."""
+
+
+def follow(
+    frames: Array, spool: FrameSpool, tracks: Spool, crop: Box, camera: Camera, mask: Image, pulse: Callable[[], None]
+) -> Chain:
+    """Tracks and judges `frames`; appends to `tracks` those that fit the static scene. `mask` is cropped."""
+    first_tracks, found = len(tracks), [np.empty(0, EVIDENCE)]
+    for start in range(0, len(frames) - 1, _CHUNK):
+        pulse()
+        grays = [tracking_image(crop.cut(spool.image(i))) for i in frames[start : start + _CHUNK + 1]]
+        size = size_of(grays[0])
+        usable = 255 * (resize(mask, size) > 127).astype(np.uint8)
+        matches = np.stack([track(first, second, usable) for first, second in pairwise(grays)])
+        motion = solve_motion(matches, camera, size)
+        found.append(gather_evidence(matches, motion, size))
+        found[-1]["alike"] = _likeness(grays)
+        # Off its epipolar line, or moving inwards, a point belongs to other traffic.
+        static = (np.abs(motion.residual) < MAX_STORED_RESIDUAL_PIXELS) & (motion.expansion > -0.5)
+        for pair in np.where(static[..., None], matches, np.float32("nan")):
+            tracks.append(pair.tobytes())
+    evidence = np.concatenate(found)
+    spans, verdicts = _find_spans(evidence, spool.times[frames], spool.blank[frames])
+    return Chain(frames, evidence, first_tracks, spans, verdicts)
+
+
+def _likeness(grays: list[Image]) -> Array:
+    thumbnails = np.stack([resize(gray, (8, 16)).ravel() for gray in grays]).astype(float)
+    thumbnails -= thumbnails.mean(axis=1, keepdims=True)
+    thumbnails /= np.linalg.norm(thumbnails, axis=1, keepdims=True) + 1e-6
+    return np.asarray((thumbnails[:-1] * thumbnails[1:]).sum(axis=1))
+
+
+def _find_spans(evidence: Array, times: Array, blank: Array) -> tuple[list[range], Array]:
+    if not len(evidence):
+        return [], np.where(blank, Verdict.BLANK, Verdict.SHORT)
+    seconds, shown = np.abs(np.diff(times)), ~(blank[:-1] | blank[1:])
+    gap = np.median(seconds)
+    trackable = (
+        gap < TRACKABLE_GAP_SECONDS or not shown.any() or np.median(evidence["inliers"][shown]) >= TRACKABLE_INLIERS
+    )
+    pairs = judge(evidence, bool(trackable))
+    pairs[(pairs == Verdict.KEPT) & (seconds > 2.1 * gap)] = Verdict.CUT
+    pairs[~shown] = Verdict.CUT
+    edges = np.flatnonzero(np.diff(pairs == Verdict.KEPT, prepend=False, append=False))
+    spans = [range(start, stop + 1) for start, stop in edges.reshape(-1, 2) if stop + 1 - start >= MIN_SPAN_FRAMES]
+    verdicts = np.append(pairs, pairs[-1])
+    verdicts[verdicts == Verdict.KEPT] = Verdict.SHORT
+    for span in spans:
+        verdicts[span] = Verdict.KEPT
+    verdicts[blank] = Verdict.BLANK
+    return spans, verdicts

@@ -1,0 +1,103 @@
+"""Many recordings into one shards folder: in parallel, resumably, and adding to what is there."""
+
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from ppgeo import stored
+from ppgeo.datasets.footage.base import Footage
+from ppgeo.datasets.framing import parse_size
+from ppgeo.datasets.ingest.config import IngestConfig
+from ppgeo.datasets.ingest.recording import RECORD_NAME, ingest_recording
+from ppgeo.datasets.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES, Manifest, Recording, recording_folder
+from ppgeo.errors import UserError, require
+from ppgeo.progress import progress
+
+REPORT_NAME = "report.html"
+
+
+@dataclass(frozen=True)
+class Ingested:
+    manifest: Manifest
+    added: int
+    usable: int
+    """Of the recordings given, those that are now in the folder."""
+    unusable: list[Recording]
+    """Readable, but with no frame worth keeping."""
+    problems: list[str]
+    """A line for each source that gave nothing."""
+
+
+def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -> Ingested:
+    size = parse_size(config.size)
+    if not (folder / MANIFEST_NAME).exists():
+        Manifest(size, config.fps, []).write(folder)
+    manifest = Manifest.read(folder)
+    require(
+        (manifest.size, manifest.fps) == (size, config.fps),
+        f"{folder}: was made with --size {manifest.size[0]}x{manifest.size[1]} and "
+        f"{f'--fps {manifest.fps:g}' if manifest.fps else 'no --fps'}; use the same, another folder, or --overwrite",
+    )
+    known = {recording.id: recording for recording in manifest.recordings}
+    # Copies of one file share a fingerprint, so they cannot end up on both sides of the split.
+    wanted = {footage.fingerprint(): footage for footage in reversed(recordings)}
+    options = {"crop": config.crop, "camera": config.camera}
+    for identifier in wanted.keys() & known.keys():
+        require(
+            not any(options.values()) or known[identifier].options == options,
+            f"{wanted[identifier].name}: is already in {folder} with another --crop or --camera; pass --overwrite",
+        )
+    stop = threading.Event()
+
+    def pulse() -> None:
+        if stop.is_set():
+            raise InterruptedError
+        bar.update(0)
+
+    def work(identifier: str) -> Recording | str:
+        record = recording_folder(folder, identifier) / RECORD_NAME
+        try:
+            if record.exists():
+                content = stored.read_json(record, "shards")
+                with stored.reading(record):
+                    done = Recording.from_json(stored.unstamped(content))
+                if done.options == options and done.frames_kept:
+                    return done
+            return ingest_recording(wanted[identifier], identifier, folder, config, pulse)
+        except UserError as error:
+            return str(error)
+        finally:
+            bar.update()
+
+    pending = [identifier for identifier in reversed(wanted) if identifier not in known]
+    workers = config.workers or min(8, os.cpu_count() or 1)
+    with progress(None, "ingest", total=len(pending), unit="recording") as bar, ThreadPoolExecutor(workers) as pool:
+        try:
+            results = list(pool.map(work, pending))
+        finally:
+            stop.set()
+    read = [result for result in results if isinstance(result, Recording)]
+    usable, unusable = [r for r in read if r.frames_kept], [r for r in read if not r.frames_kept]
+    manifest = manifest.extended(usable, folder)
+    manifest.write(folder)
+    problems = [result for result in results if isinstance(result, str)] + [_why_unusable(r) for r in unusable]
+    return Ingested(manifest, len(usable), len(usable) + len(wanted) - len(pending), unusable, problems)
+
+
+def clear_folder(folder: Path) -> None:
+    """Removes what ingest wrote there, and nothing else."""
+    if (folder / "recordings").exists():
+        shutil.rmtree(folder / "recordings")
+    for path in [*folder.glob("[0-9a-f]" * 16 + "-????.tar"), folder / REPORT_NAME, folder / MANIFEST_NAME]:
+        path.unlink(missing_ok=True)
+
+
+def _why_unusable(recording: Recording) -> str:
+    dropped = recording.frames_dropped
+    if sum(dropped.values()) < MIN_SPAN_FRAMES or set(dropped) == {"short"}:
+        return f"{recording.name}: is too short to train on (it needs {MIN_SPAN_FRAMES} frames, {recording.gap:.2g} s apart)"
+    counts = ", ".join(f"{count} {reason}" for reason, count in sorted(dropped.items(), key=lambda item: -item[1]))
+    return f"{recording.name}: shows no driving to learn from (frames dropped: {counts})"

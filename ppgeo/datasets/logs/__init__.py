@@ -1,0 +1,1 @@
+"""Labelled drives in other people's formats, behind one type."""

@@ -1,0 +1,82 @@
+"""Which column holds what."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from ppgeo.errors import UserError, require
+
+ALIASES = {
+    "steering": (
+        "steering",
+        "steeringangle",
+        "steer",
+        "steerangle",
+        "steeringwheelangle",
+        "userangle",
+        "angle",
+        "wheelangle",
+        "steeringcmd",
+        "angularz",
+    ),
+    "speed": ("speed", "velocity", "vehiclespeed", "vel", "linearx"),
+    "throttle": ("throttle", "userthrottle", "gas", "accelerator"),
+    "brake": ("brake", "braking"),
+    "time": ("time", "timestamp", "t", "seconds", "stamp", "datetime", "elapsed", "elapsedtime"),
+    "image": (
+        "image",
+        "center",
+        "centre",
+        "filename",
+        "imagepath",
+        "imagename",
+        "imagefile",
+        "img",
+        "imgpath",
+        "file",
+        "filepath",
+        "path",
+        "camimagearray",
+    ),
+    "frame": ("frame", "frameid", "frameindex", "framenumber", "imageid"),
+    "left": ("left",),
+    "right": ("right",),
+}
+TIME_UNITS = {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_UNITS = "|".join([*TIME_UNITS, "rad", "radians", "deg", "degrees", "mps", "kmh", "kph", "mph", "pct"])
+_UNIT_SUFFIX = re.compile(rf"\s*[(\[](.*)[)\]]$|[\s_]+({_UNITS})$")
+
+
+def parse_columns(entries: Sequence[str]) -> dict[str, str]:
+    """From entries such as `steering=wheel`."""
+    columns = {role.strip().lower(): name.strip() for role, _, name in (entry.partition("=") for entry in entries)}
+    for role, name in columns.items():
+        require(role in ALIASES and name, f"--columns {role}: must be ROLE=NAME, with ROLE one of {', '.join(ALIASES)}")
+    return columns
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def unit_of(heading: str) -> str:
+    match = _UNIT_SUFFIX.search(heading.casefold())
+    return (match[1] or match[2] or "").strip() if match else ""
+
+
+def find_roles(header: Sequence[str], given: Mapping[str, str], name: str) -> dict[str, int]:
+    """Column numbers by role. A `given` name that the header lacks leaves its role out."""
+    full = [_plain(heading) for heading in header]
+    bare = [_plain(_UNIT_SUFFIX.sub("", heading.casefold())) for heading in header]
+    roles = {}
+    for role, aliases in ALIASES.items():
+        for alias in [_plain(given[role])] if role in given else aliases:
+            found = [
+                i for i, heading in enumerate(full if role in given and alias in full else bare) if heading == alias
+            ]
+            if len(found) > 1:
+                choices = " and ".join(f"'{header[i]}'" for i in found)
+                raise UserError(f"{name}: both {choices} could be the {role}; name one with --columns {role}=NAME")
+            if found:
+                roles[role] = found[0]
+                break
+    return roles

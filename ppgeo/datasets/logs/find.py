@@ -1,0 +1,87 @@
+"""Recognises logs by what they hold."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ppgeo.datasets.footage.bag import bags_among
+from ppgeo.datasets.footage.video import VIDEO_SUFFIXES
+from ppgeo.datasets.logs.columns import parse_columns
+from ppgeo.datasets.logs.donkey import is_tub, read_tub
+from ppgeo.datasets.logs.drive import Drive, NotALog
+from ppgeo.datasets.logs.nuway import bag_of, read_nuway
+from ppgeo.datasets.logs.ros import read_bag
+from ppgeo.datasets.logs.tabular import TABLE_SUFFIXES, read_image_log, read_video_log
+from ppgeo.errors import UserError, require
+from ppgeo.files import StrPath, as_paths, visible, walk
+
+log = logging.getLogger(__name__)
+
+
+def read_drives(
+    logs: StrPath | Sequence[StrPath], columns: Sequence[str] = (), for_training: bool = True
+) -> list[Drive]:
+    """Every labelled drive in `logs`. `columns` holds entries such as `steering=wheel`."""
+    names, drives = parse_columns(columns), dict[str, Drive]()
+    for path in as_paths(logs):
+        found, refusals = [], list[UserError]()
+        for read in candidates(path, names):
+            try:
+                found.append(read())
+            except UserError as error:
+                refusals.append(error)
+        refusals.sort(key=lambda error: isinstance(error, NotALog))
+        if not found:
+            hint = (
+                "has no table of the same name beside it"
+                if path.suffix.lower() in VIDEO_SUFFIXES
+                else "holds no driving log"
+            )
+            raise refusals[0] if refusals else UserError(f"{path}: {hint}")
+        for refusal in (error for error in refusals if not isinstance(error, NotALog)):
+            log.warning("skipped %s", refusal)
+        # A drive named twice would land on both sides of a split.
+        drives |= {drive.footage.fingerprint(): drive for drive in found}
+    steering = np.concatenate([drive.labels["steering"] for drive in drives.values()])
+    require(
+        np.ptp(steering) > 0 or not for_training,
+        f"{as_paths(logs)[0]}: the steering is {steering[0]:g} in every row, so there is nothing to learn",
+    )
+    return list(drives.values())
+
+
+def candidates(path: Path, columns: Mapping[str, str], images_only: bool = False) -> Iterator[Callable[[], Drive]]:
+    """A reader for each thing at `path` that may be a log; with `images_only`, not for videos and bags."""
+    records = defaultdict(list)
+    if path.is_file() and is_tub(path.parent) and path.suffix in (".json", ".catalog"):
+        path = path.parent
+    places = (
+        walk(path)
+        if path.is_dir()
+        else [(path.parent, [p for p in visible(path.parent.iterdir()) if p.stem == path.stem])]
+    )
+    for folder, files in places:
+        if path.is_dir() and is_tub(folder):
+            yield partial(read_tub, folder)
+            continue
+        videos = {file.stem: file for file in files if file.suffix.lower() in VIDEO_SUFFIXES}
+        if path.suffix.lower() in VIDEO_SUFFIXES and path.is_file():
+            videos = {path.stem: path}
+        for file in files:
+            if bag := bag_of(file):
+                records[bag].append(file)
+            elif file.suffix.lower() not in TABLE_SUFFIXES or (
+                path.suffix.lower() in TABLE_SUFFIXES and file.name != path.name
+            ):
+                continue
+            elif file.stem not in videos:
+                yield partial(read_image_log, file, columns)
+            elif not images_only:
+                yield partial(read_video_log, file, videos[file.stem], columns)
+        if not images_only:
+            yield from (partial(read_bag, bag, columns) for bag in bags_among(folder, files))
+    yield from (partial(read_nuway, files) for files in records.values())

@@ -1,0 +1,184 @@
+"""Logs kept in a table: beside a video, or naming images (the Udacity simulator and Sully Chen's too)."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.footage.sequence import ASSUMED_FPS, IMAGE_SUFFIXES, time_in_name
+from ppgeo.datasets.footage.video import Video
+from ppgeo.datasets.logs.columns import TIME_UNITS, find_roles, unit_of
+from ppgeo.datasets.logs.drive import OUTPUTS, Drive, NotALog, image_drive, timed_drive
+from ppgeo.datasets.logs.table import Table, clock_seconds, read_table
+from ppgeo.errors import UserError, require
+
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt"}
+_SIMULATOR = ("center", "left", "right", "steering", "throttle", "brake", "speed")
+_SULLY_LINE = re.compile(r"(\S+\.(?:jpg|png)) +(\S+?)(?:,(\d{4}-.*))?", re.IGNORECASE)
+_SULLY_FPS = 20.0
+_HEADER_ROWS = 100
+
+
+@dataclass(frozen=True)
+class _Log:
+    path: Path
+    table: Table
+    header: list[str]
+    rows: list[list[str]]
+    roles: dict[str, int]
+    skipped: Counter[str]
+
+    def cells(self, role: str) -> list[str]:
+        return [row[self.roles[role]] if self.roles[role] < len(row) else "" for row in self.rows]
+
+    @cached_property
+    def labels(self) -> dict[str, Array]:
+        return {name: self.table.numbers(self.cells(name)) for name in OUTPUTS if name in self.roles}
+
+    def seconds(self, span: float | None = None) -> Array:
+        """The time column. Without a unit in its heading, the one that fits the video's `span`, or a camera's rate."""
+        times = self.table.numbers(self.cells("time"))
+        if np.isfinite(times).sum() <= len(times) / 2:
+            return np.array([clock_seconds(cell) for cell in self.cells("time")])
+        known = np.unique(times[np.isfinite(times)])
+        unit = TIME_UNITS.get(unit_of(self.header[self.roles["time"]]))
+        if unit is None and len(known) > 1:
+            step = np.median(np.diff(known))
+            unit = next(
+                (u for u in TIME_UNITS.values() if step * u < 2 and (not span or step * u * len(known) < 30 * span)),
+                1.0,
+            )
+        return times * (unit or 1.0)
+
+
+def read_video_log(path: Path, video: Path, columns: Mapping[str, str]) -> Drive:
+    log, footage = _read(path, columns), Video(video)
+    if "time" in log.roles:
+        duration = footage.duration()
+        times = log.seconds(duration)
+        known = times[np.isfinite(times)]
+        if duration and len(known) and known.min() > duration:  # Another clock, such as the date.
+            require(
+                abs(np.ptp(known) - duration) < max(1.0, 0.02 * duration),
+                f"{path}: its times do not count from the start of {video.name} and span {np.ptp(known):.1f} s, "
+                f"against the video's {duration:.1f} s; give them in seconds from the first frame",
+            )
+            times = times - known.min()
+    else:
+        frame_times = np.array([frame.time for frame in footage.frames(width=16)])
+        require(
+            "frame" in log.roles or (len(log.rows) == len(frame_times) and not log.skipped.total()),
+            f"{path}: has no time column, and {len(log.rows)} rows for {len(frame_times)} frames; name it with --columns time=NAME",
+        )
+        numbers = log.table.numbers(log.cells("frame")) if "frame" in log.roles else np.arange(len(log.rows))
+        times = np.interp(numbers, np.arange(len(frame_times)), frame_times, np.nan, np.nan)
+    return timed_drive(footage, str(path), times, log.labels, log.skipped)
+
+
+def read_image_log(path: Path, columns: Mapping[str, str]) -> Drive:
+    log = _read(path, columns)
+    role = next((role for role in ("image", "frame") if role in log.roles), None)
+    if role is None:
+        raise NotALog(
+            f"{path}: has no video of the same name beside it, and no image column; name one with --columns image=NAME"
+        )
+    finder = _ImageFinder(path.parent)
+    images = [finder.find(cell) for cell in log.cells(role)]
+    # Some tables list several cameras in turn, each in its own folder.
+    folders = Counter(image.parent for image in images if image)
+    centre = next((folder for folder in folders if folder.name.lower() in ("center", "centre")), None)
+    stamps = (
+        log.seconds()
+        if "time" in log.roles
+        else np.array([time_in_name(image) if image else None for image in images], float)
+    )
+    order = np.array(
+        [row for row, image in enumerate(images) if not (centre and image and image.parent != centre)], int
+    )
+    steps = np.diff(stamps[order])
+    if (steps < 0).sum() > 0.2 * len(steps):  # Sorted by something else; a clock set back now and then is not.
+        order = order[np.argsort(stamps[order], kind="stable")]
+    sides = {side: [finder.find(cell) for cell in log.cells(side)] for side in ("left", "right") if side in log.roles}
+    is_simulator, is_sully = len(sides) == 2 and path.stem.lower() == "driving_log", path.name.lower() == "data.txt"
+    return image_drive(
+        path,
+        [images[row] for row in order],
+        stamps[order].tolist(),
+        {name: values[order] for name, values in log.labels.items()},
+        log.skipped,
+        positive_left=False if is_simulator or is_sully else None,
+        fps=_SULLY_FPS if is_sully else ASSUMED_FPS,
+        sides={side: [files[row] for row in order] for side, files in sides.items()},
+    )
+
+
+def _read(path: Path, columns: Mapping[str, str]) -> _Log:
+    table = read_table(path)
+    rows = table.rows
+    for number, row in enumerate(rows[:_HEADER_ROWS]):
+        roles = find_roles(row, columns, str(path))
+        if "steering" in roles and sum(map(bool, row)) > 1 and not np.isfinite(table.numbers(row)).any():
+            header, rows = row, [other for other in rows[number + 1 :] if other != row]
+            break
+    else:
+        header, rows = _without_header(path, table)
+        roles = find_roles(header, {}, str(path))
+    for role in columns.keys() - roles.keys():
+        raise UserError(f"{path}: has no column '{columns[role]}'; it has {', '.join(header)}")
+    # Cells beyond the header mean that the row was split in the wrong places.
+    width = max(number for number, heading in enumerate(header) if heading) + 1
+    whole = [row for row in rows if not any(row[max(width, len(header)) :])]
+    require(
+        len(whole) >= 0.8 * len(rows),
+        f"{path}: its rows have more cells than its {width} columns; if numbers have decimal commas, separate cells with semicolons",
+    )
+    return _Log(path, table, header, whole, roles, Counter({"too many cells": len(rows) - len(whole)}))
+
+
+def _without_header(path: Path, table: Table) -> tuple[list[str], list[list[str]]]:
+    def is_image(cell: str) -> bool:
+        return PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES
+
+    for number, row in enumerate(table.rows[:_HEADER_ROWS]):
+        rows, filled = table.rows[number:], [cell for cell in row if cell]
+        if len(row) >= len(_SIMULATOR) and is_image(row[0]) and (is_image(row[1]) or not row[1]):
+            return list(_SIMULATOR), rows
+        if _SULLY_LINE.fullmatch(",".join(row)):
+            matches = [_SULLY_LINE.fullmatch(",".join(other)) for other in rows]
+            return ["image", "steering", "time"], [list(match.groups("")) if match else [""] for match in matches]
+        if len(filled) == 2 and (is_image(row[0]) or row[0].isdecimal()) and np.isfinite(table.number(row[1])):
+            if number and sum(map(bool, table.rows[number - 1])) == 2:
+                break  # There is a header, with names we do not know.
+            return ["image", "steering"], rows
+    widest = max(table.rows[:10], key=lambda row: sum(map(bool, row)), default=["nothing"])
+    raise NotALog(
+        f"{path}: has no steering column among {', '.join(widest)[:200]}; name it with --columns steering=NAME"
+    )
+
+
+class _ImageFinder:
+    """Finds images beside a table, even where it holds paths from another computer, or bare numbers."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.known: dict[str, Path | None] = {}
+        files = (file for pattern in ("*", "*/*") for file in folder.glob(pattern))
+        for file in (file for file in files if file.suffix.lower() in IMAGE_SUFFIXES and not file.name.startswith(".")):
+            keys = {f"{file.parent.name}/{file.name}", file.name, file.stem, file.stem.lstrip("0") or "0"}
+            for key in map(str.casefold, keys):
+                self.known[key] = None if key in self.known else file  # A name used twice tells nothing.
+
+    def find(self, cell: str) -> Path | None:
+        parts = PureWindowsPath(cell).parts
+        if not parts or "\0" in cell or len(parts[-1]) > 255:
+            return None
+        for key in ("/".join(parts[-2:]), parts[-1]):
+            if found := self.known.get(key.casefold()):
+                return found
+        direct = self.folder / cell.replace("\\", "/")
+        return direct if direct.suffix.lower() in IMAGE_SUFFIXES and direct.is_file() else None

@@ -1,0 +1,121 @@
+"""What a shards folder holds, and which of it is kept back for validation."""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ppgeo import stored
+from ppgeo.datasets.arrays import Array, Size
+from ppgeo.datasets.framing import Camera, Framing
+from ppgeo.errors import require
+from ppgeo.files import StrPath, existing
+
+MANIFEST_NAME = "manifest.json"
+MIN_SPAN_FRAMES = 5
+VALIDATION_SHARE = 0.1
+SPLIT_GAP_SECONDS = 2.0
+
+INDEX = np.dtype(
+    [
+        ("shard", "<i4"),
+        ("image_offset", "<i8"),
+        ("image_bytes", "<i4"),
+        ("tracks_offset", "<i8"),
+        ("time", "<f8"),
+        ("span", "<i4"),
+        ("guide", "<f4", 5),
+        ("confidence", "<f4"),
+    ]
+)
+"""A row per stored frame. Neighbouring rows of one span are a tracked pair; `guide` and
+`confidence` describe its motion, as in `PairMotion`."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    id: str
+    name: str
+    framing: Framing
+    camera: Camera
+    """For the stored, cropped frames."""
+    focal_source: str
+    gap: float
+    backwards: bool
+    shards: list[str]
+    frames_kept: int
+    frames_dropped: dict[str, int]
+    turn_share: float
+    options: dict[str, str | None]
+    """The crop and calibration that the user gave."""
+    train_until: float | None = None
+    validate_from: float | None = None
+
+    @classmethod
+    def from_json(cls, content: stored.Json) -> Self:
+        parts = {"framing": Framing.from_json(content["framing"]), "camera": Camera(**content["camera"])}
+        return cls(**(content | parts))
+
+    def file(self, folder: Path, name: str) -> Path:
+        return recording_folder(folder, self.id) / name
+
+    def index(self, folder: Path) -> Array:
+        path = self.file(folder, "index.npy")
+        with stored.reading(path):
+            index: Array = np.load(existing(path))
+        require(index.dtype == INDEX and index.shape == (self.frames_kept,), f"{path}: does not match the manifest")
+        return index
+
+    def in_split(self, times: Array, validation: bool) -> Array:
+        if validation:
+            return times >= (np.inf if self.validate_from is None else self.validate_from)
+        return times < (np.inf if self.train_until is None else self.train_until)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    size: Size
+    fps: float | None
+    recordings: list[Recording]
+
+    @classmethod
+    def read(cls, folder: StrPath) -> Self:
+        path = existing(folder) / MANIFEST_NAME
+        require(path.is_file(), f"{folder}: is not a shards folder; make one with `ppgeo ingest`")
+        content = stored.read_json(path, "shards")
+        with stored.reading(path):
+            height, width = content["size"]
+            return cls((height, width), content["fps"], [Recording.from_json(r) for r in content["recordings"]])
+
+    def write(self, folder: Path) -> None:
+        stored.write_json(folder / MANIFEST_NAME, "shards", asdict(self))
+
+    def extended(self, new: list[Recording], folder: Path) -> "Manifest":
+        """Adds recordings and splits them. Frames that are already here never change sides."""
+        held = sum(int(old.in_split(old.index(folder)["time"], True).sum()) for old in self.recordings)
+        total = sum(recording.frames_kept for recording in self.recordings + new)
+        whole: set[str] = set()
+        if len(self.recordings) + len(new) >= 5:
+            for recording in sorted(new, key=lambda recording: recording.id):
+                if held < VALIDATION_SHARE * total and held + recording.frames_kept <= 2.1 * VALIDATION_SHARE * total:
+                    held += recording.frames_kept
+                    whole.add(recording.id)
+        split = [replace(r, train_until=0.0, validate_from=0.0) if r.id in whole else r for r in new]
+        if held < VALIDATION_SHARE * total / 2:
+            split = [r if r.id in whole else _split_by_time(r, folder) for r in split]
+        return replace(self, recordings=self.recordings + split)
+
+
+def recording_folder(folder: Path, identifier: str) -> Path:
+    return folder / "recordings" / identifier
+
+
+def _split_by_time(recording: Recording, folder: Path) -> Recording:
+    """Holds out the end, behind a gap, if that leaves most of the recording for training."""
+    times = np.sort(recording.index(folder)["time"])
+    start = min(np.quantile(times, 1 - VALIDATION_SHARE), times[-1] - (MIN_SPAN_FRAMES + 1) * recording.gap)
+    end = start - max(SPLIT_GAP_SECONDS, 2 * recording.gap)
+    if (times < end).mean() < 0.6:
+        return recording
+    return replace(recording, train_until=float(end), validate_from=float(start))

@@ -1,0 +1,65 @@
+"""Frames a new recording the way a model's training footage was framed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from ppgeo.datasets.arrays import Array, Image, Size
+from ppgeo.datasets.footage.base import Footage, Frame
+from ppgeo.datasets.framing import Camera, Framing, parse_camera, parse_crop, same_mount
+from ppgeo.datasets.images import resize
+from ppgeo.datasets.survey import glance, working_width
+from ppgeo.stored import Json
+
+
+@dataclass(frozen=True)
+class View:
+    footage: Footage
+    framing: Framing
+    camera: Camera
+    """For the cropped frames."""
+    horizon: float
+    """As a share of their height."""
+    mask: Array
+    """Bool, at the network's size: false on fixtures."""
+    gap: float
+    """Seconds between frames that the pose network is used to."""
+
+    def frames(self, width: int | None = None) -> Iterator[Frame]:
+        """All raw frames, `width` pixels wide or as wide as the network needs."""
+        return self.footage.frames(width=width or working_width(self.framing.size, self.framing.crop))
+
+    def batches(self, size: int, width: int | None = None) -> Iterator[tuple[list[Frame], Image]]:
+        """Raw frames with their network inputs (B, H, W, 3)."""
+        frames = self.frames(width)
+        while batch := list(islice(frames, size)):
+            yield batch, np.stack([self.framing.apply(frame.image) for frame in batch])
+
+
+def view_for(
+    footage: Footage, size: Size, known: Sequence[Json], crop: str | None = None, camera: str | None = None
+) -> View:
+    """`known` describes the model's training recordings; `crop` and `camera` are the user's, as at ingest."""
+    box = parse_crop(crop, footage.size, footage.name) if crop else None
+    calibration = parse_camera(camera, footage.size, footage.name) if camera else None
+    seen = glance(footage, box, calibration)
+    framing, lens, horizon, gap = seen.framing(footage.size, size), seen.camera, seen.horizon, seen.gap
+    identifier = footage.fingerprint()
+    for recording in sorted(known, key=lambda recording: recording["id"] != identifier):
+        theirs = Framing.from_json(recording["framing"])
+        their_lens = Camera(**recording["camera"]).uncropped(theirs.crop)
+        alike = not seen.moving or same_mount(seen.camera, their_lens, slack=4 if recording["cropped_by_user"] else 1.5)
+        if recording["id"] == identifier or (alike and theirs.fits(footage.size)):
+            framing = Framing(footage.size, theirs.crop, size)
+            lens = lens if calibration else their_lens
+            horizon = horizon if seen.moving else their_lens.cy
+            gap = recording["gap"] if recording["id"] == identifier or not seen.moving else gap
+            break
+    if box:
+        framing = Framing(footage.size, box, size)
+    mask = resize(framing.crop.cut(seen.mask), size) > 127
+    return View(
+        footage, framing, lens.cropped(framing.crop), (horizon - framing.crop.top) / framing.crop.height, mask, gap
+    )

@@ -1,0 +1,1 @@
+"""The depth network, its predictions and its metrics."""

@@ -1,0 +1,76 @@
+"""Depth for the frames of a recording."""
+
+from collections import deque
+from typing import Self
+
+import numpy as np
+import torch
+
+from ppgeo import stored
+from ppgeo.datasets.arrays import Array, Image
+from ppgeo.datasets.footage.base import Footage
+from ppgeo.datasets.view import View, view_for
+from ppgeo.depth.network import DepthNet, inverse_depth
+from ppgeo.encoders.models import read_model
+from ppgeo.errors import require
+from ppgeo.files import StrPath
+from ppgeo.hardware import Inference, to_float
+
+SCALE_MEMORY_FRAMES = 15
+
+
+class DepthPredictor:
+    """Takes a recording's frames in order. Depth is in metres if `camera_height` is given, else relative."""
+
+    def __init__(self, network: DepthNet, view: View, camera_height: float | None = None) -> None:
+        require(
+            camera_height is None or 0 < camera_height < 100,
+            f"--camera-height {camera_height}: must be metres above the road",
+        )
+        self.run, self.view, self.camera_height = Inference(network), view, camera_height
+        self.heights: deque[float] = deque(maxlen=SCALE_MEMORY_FRAMES)
+        self.road, self.drop = _road_ahead(view)
+        require(
+            camera_height is None or self.road.any(),
+            f"{view.footage.name}: no road is visible below the horizon, so the camera's height cannot fix the scale",
+        )
+
+    @classmethod
+    def load(
+        cls,
+        source: StrPath,
+        footage: Footage,
+        crop: str | None = None,
+        camera: str | None = None,
+        camera_height: float | None = None,
+    ) -> Self:
+        model = read_model(source, "geometry")
+        network = DepthNet.from_model(model)
+        with stored.reading(model.path):
+            height, width = model.description["size"]
+            view = view_for(footage, (height, width), model.description["recordings"], crop, camera)
+        return cls(network, view, camera_height)
+
+    @property
+    def unit(self) -> str:
+        return "metres" if self.camera_height else "relative"
+
+    def __call__(self, inputs: Image, masked: bool = True) -> Array:
+        """Framed images (B, H, W, 3) to depth along the optical axis (B, H, W); NaN on fixtures if `masked`."""
+        disparity = self.run(to_float(torch.from_numpy(inputs).to(self.run.device)))[0]
+        depths: Array = (1 / inverse_depth(disparity))[:, 0].cpu().numpy()
+        if self.camera_height:
+            for depth in depths:
+                # A lead car hides the road for a moment; the median over recent frames does not mind.
+                self.heights.append(float(np.median((depth * self.drop)[self.road])))
+                depth *= self.camera_height / np.median(self.heights)
+        return np.where(self.view.mask, depths, np.float32("nan")) if masked else depths
+
+
+def _road_ahead(view: View) -> tuple[Array, Array]:
+    """Pixels (H, W) most likely to show the road, and how far each row's ray falls for a unit of depth (H, 1)."""
+    height, width = view.framing.size
+    drop = (((np.arange(height) + 0.5) / height - view.horizon) / view.camera.fy)[:, None]
+    aside = np.abs((np.arange(width) + 0.5) / width - view.camera.cx) / view.camera.fx
+    lane = view.mask & (aside < 0.8 * drop)
+    return lane & (drop > 0.5 * (drop * lane).max()), drop

@@ -1,0 +1,1 @@
+"""Backbones, grayscale, freezing, and weight import and export."""

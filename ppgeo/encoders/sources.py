@@ -1,0 +1,63 @@
+"""From a SOURCE to an encoder."""
+
+from dataclasses import replace
+
+from ppgeo import stored
+from ppgeo.encoders.encoder import OWN_MEAN, OWN_STD, Encoder, EncoderSpec, Freeze, create_backbone
+from ppgeo.encoders.models import load_weights, read_model
+from ppgeo.errors import UserError, first_line
+from ppgeo.files import StrPath
+
+ENCODER_PREFIXES = {"encoder": "", "geometry": "depth.encoder.backbone."}
+
+
+def load_encoder(source: StrPath, gray: bool = False, freeze: Freeze = "unfrozen") -> Encoder:
+    """An encoder from a run folder, an exported file, another project's checkpoint, `imagenet:NAME` or `random:NAME`.
+
+    It takes (B, C, H, W) floats in 0..1, normalises them itself and returns the last feature map.
+    It starts in evaluation mode.
+    """
+    if is_named(source):
+        scheme, name = str(source).split(":", 1)
+        encoder = _pretrained(name) if scheme == "imagenet" else Encoder(EncoderSpec(name))
+    else:
+        encoder = encoder_of(read_model(source))
+    return (encoder.to_gray() if gray else encoder).freeze(freeze).eval()
+
+
+def fingerprint(encoder: Encoder) -> str:
+    """Tells encoders apart by their weights, wherever they came from."""
+    return stored.digest([tensor.flatten()[:8].tolist() for tensor in encoder.state_dict().values()])
+
+
+def is_named(source: StrPath) -> bool:
+    return str(source).startswith(("imagenet:", "random:"))
+
+
+def encoder_of(model: stored.TensorFile) -> Encoder:
+    with stored.reading(model.path):
+        if "encoder" not in model.description:
+            raise UserError(f"{model.path}: has no single-frame encoder, only a pose network")
+        encoder = Encoder(EncoderSpec.from_json(model.description["encoder"]))
+        encoder.recordings = list(model.description.get("recordings", []))
+        prefix = ENCODER_PREFIXES.get(model.description["kind"], "encoder.backbone.")
+    load_weights(encoder.backbone, stored.under(prefix, model.tensors), model.path, "encoder")
+    return encoder
+
+
+def for_pretraining(source: str, size: tuple[int, int]) -> Encoder:
+    """A starting point. ImageNet weights take on our normalisation, and adapt to it within a few steps."""
+    encoder = load_encoder(source)
+    spec = replace(encoder.spec, mean=OWN_MEAN, std=OWN_STD) if is_named(source) else encoder.spec
+    return Encoder(replace(spec, size=size), encoder.backbone)
+
+
+def _pretrained(name: str) -> Encoder:
+    # timm's default ResNet weights are tuned for classification; torchvision's are what the papers start from.
+    tagged = f"{name}.tv_in1k" if name in ("resnet18", "resnet34") else name
+    try:
+        backbone = create_backbone(tagged, pretrained=True)
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"imagenet:{name}: its weights could not be downloaded ({first_line(error)})") from error
+    config = backbone.pretrained_cfg
+    return Encoder(EncoderSpec(name.partition(".")[0], config["mean"], config["std"]), backbone)

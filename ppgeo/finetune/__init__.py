@@ -1,0 +1,1 @@
+"""Steering policies: training, evaluation, comparison and deployment."""

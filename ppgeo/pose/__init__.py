@@ -1,0 +1,1 @@
+"""Rigid motion, the camera model, and the networks that predict motion."""

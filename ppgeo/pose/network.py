@@ -1,0 +1,65 @@
+"""Networks that predict the camera's motion: from two frames in stage 1, from one in stage 2."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from ppgeo import stored
+from ppgeo.encoders.encoder import Encoder, EncoderSpec
+from ppgeo.encoders.models import load_weights
+from ppgeo.errors import require
+from ppgeo.hardware import float32
+
+PRIOR_MOTION = (0, 0, 0, 0, 0, -0.05)
+"""Driving forwards brings the scene nearer."""
+PRIOR_SCALES = (0.03, 0.03, 0.01, 0.003, 0.003, 0.02)
+PUBLISHED_SCALE = 0.01
+
+
+class MotionHead(nn.Module):
+    offset: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, guided: bool) -> None:
+        """A `guided` head starts out predicting a straight drive, and predicts in `view_units`."""
+        super().__init__()
+        output = nn.Conv2d(256, 6, 1)
+        self.layers = nn.Sequential(
+            *(nn.Conv2d(width, 256, 1), nn.ReLU()),
+            *(nn.Conv2d(256, 256, 3, padding=1), nn.ReLU()),
+            *(nn.Conv2d(256, 256, 3, padding=1), nn.ReLU()),
+            output,
+        )
+        if guided:
+            for parameter in output.parameters():
+                nn.init.zeros_(parameter)
+        self.register_buffer("offset", torch.tensor(PRIOR_MOTION if guided else [0.0] * 6), persistent=False)
+        self.register_buffer("scale", torch.tensor(PRIOR_SCALES if guided else [PUBLISHED_SCALE] * 6), persistent=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Feature maps (B, C, h, w) to float32 `next_from_current` (B, 6)."""
+        pooled = self.layers[:-1](features).float().mean((2, 3), keepdim=True)
+        with float32(features.device):
+            return self.offset + self.scale * self.layers[-1].forward(pooled).flatten(1)  # type: ignore[no-any-return]
+
+
+class MotionNet(nn.Module):
+    def __init__(self, encoder: Encoder, guided: bool) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, MotionHead(encoder.width, guided)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Frames in 0..1 (B, 3, H, W), or pairs in time order (B, 6, H, W), to `next_from_current` (B, 6)."""
+        return self.head.forward(self.encoder(images))
+
+    @classmethod
+    def from_model(cls, model: stored.TensorFile) -> Self:
+        """Stage 1's two-frame network."""
+        with stored.reading(model.path):
+            about = model.description
+            require("pose_encoder" in about, f"{model.path}: has no pose network")
+            network = cls(Encoder(EncoderSpec.from_json(about["pose_encoder"])), about["guided"])
+        for name, part in (("encoder", network.encoder), ("head", network.head)):
+            load_weights(part, stored.under(f"pose.{name}.", model.tensors), model.path, f"pose {name}")
+        return network.eval()

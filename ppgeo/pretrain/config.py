@@ -1,0 +1,46 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from ppgeo.errors import require, require_positive
+
+Ingredient = Literal["tracks", "rotation", "turns", "prior", "imitation"]
+
+
+@dataclass(frozen=True)
+class PretrainConfig:
+    stage: Literal["geometry", "motion", "both"] = "both"
+    """geometry: depth, pose and camera. motion: the encoder, taught by this run's geometry or by --init."""
+    recipe: Literal["guided", "paper"] = "guided"
+    """guided also learns from corner tracks and a driving prior; paper is the published objective."""
+    encoder: str = "resnet34"
+    """The timm model to pretrain."""
+    init: str | None = None
+    """A SOURCE to start from. Default: ImageNet weights."""
+    steps: int | None = None
+    """Optimiser steps for each stage."""
+    epochs: float | None = None
+    """Passes over the footage for each stage. Default: 30, then 20."""
+    minutes: float | None = None
+    """Training time for all stages together."""
+    batch_size: int = 12
+    """Target frames in a batch, for each process."""
+    accumulate: int = 1
+    """Batches in an optimiser step."""
+    learning_rate: float | None = None
+    """The peak rate. Default: the recipe's."""
+    grayscale: float = 0.5
+    """The chance that a clip is shown in gray."""
+    without: tuple[Ingredient, ...] = ()
+    """Ingredients of the guided recipe to leave out, for ablations."""
+    checkpoint_every: int | None = None
+    """Steps between checkpoints. There is always one every five minutes."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        lengths = [length for length in (self.steps, self.epochs, self.minutes) if length is not None]
+        require(len(lengths) <= 1, "give only one of --steps, --epochs and --minutes")
+        require_positive(
+            self, "steps", "epochs", "minutes", "batch_size", "accumulate", "learning_rate", "checkpoint_every"
+        )
+        require(0 <= self.grayscale <= 1, f"--grayscale {self.grayscale}: must be from 0 to 1")
+        require(self.seed >= 0, f"--seed {self.seed}: must not be negative")

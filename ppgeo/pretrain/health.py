@@ -1,0 +1,86 @@
+"""Checks on a geometry model that need no labels. A low loss alone says little."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ppgeo.datasets.framing import FIELD_OF_VIEW_DEGREES
+from ppgeo.depth.network import inverse_depth
+from ppgeo.pose.camera import pixel_centres
+from ppgeo.training.order import Batch
+from ppgeo.training.task import Metrics
+
+MIN_STEPS_TO_JUDGE = 200
+MIN_YAW_SPREAD = 0.003
+"""In image widths a pair. Below it the footage has no turns to judge rotation by."""
+
+
+def yaw_moments(predicted: Tensor, solved: Tensor, weight: Tensor, prefix: str = "") -> Metrics:
+    """Means that add up over batches, for comparing two yaws. About zero, as a flipped copy would make them."""
+    products = {"yaw_predicted": predicted**2, "yaw_solved": solved**2, "yaw_product": predicted * solved}
+    return {prefix + name: (value * weight).mean() for name, value in products.items()}
+
+
+def yaw_figures(means: dict[str, float], prefix: str = "") -> dict[str, float]:
+    predicted, solved, product = (means.get(f"{prefix}yaw_{name}", 0.0) for name in ("predicted", "solved", "product"))
+    if solved < MIN_YAW_SPREAD**2:
+        return {}
+    return {
+        f"{prefix}yaw_correlation": product / (math.sqrt(predicted * solved) + 1e-12),
+        f"{prefix}yaw_slope": product / solved,
+    }
+
+
+def health_metrics(disparity: Tensor, camera: Tensor, batch: Batch, yaw: Tensor, solved_yaw: Tensor) -> Metrics:
+    """For the `disparity` (B * targets, 1, H, W) of B clips."""
+    height, width = disparity.shape[2:]
+    nearness = inverse_depth(disparity).log().view(len(camera), -1, height, width)
+    x, y = pixel_centres((height, width), disparity.device)
+    below = y - batch["camera"][:, 3, None, None]
+    ahead = batch["mask"] & ((x - batch["camera"][:, 2, None, None]).abs() < 0.15)
+    lowest = (below * ahead).amax((1, 2), keepdim=True)
+
+    def mean_over(values: Tensor, region: Tensor) -> Tensor:
+        return (values * region[:, None]).sum((2, 3), keepdim=True) / region.sum((1, 2)).clamp(min=1)[
+            :, None, None, None
+        ]
+
+    spread = mean_over((nearness - mean_over(nearness, batch["mask"])).abs(), batch["mask"])
+    road, horizon = (
+        mean_over(nearness, ahead & (below > 0.7 * lowest)),
+        mean_over(nearness, ahead & (below.abs() < 0.05)),
+    )
+    return yaw_moments(yaw, solved_yaw, batch["confidence"]) | {
+        "depth_spread": spread.mean(),
+        "road_nearer_share": (road > horizon).float().mean(),
+        "field_of_view": torch.rad2deg(2 * torch.atan(0.5 / camera[:, 0])).mean(),
+        "pixel_stretch": (camera[:, 0] / camera[:, 1] * batch["camera"][:, 1] / batch["camera"][:, 0])
+        .log()
+        .abs()
+        .mean()
+        .exp(),
+    }
+
+
+def health_figures(means: dict[str, float]) -> dict[str, float]:
+    names = ("depth_spread", "road_nearer_share", "field_of_view", "pixel_stretch")
+    return yaw_figures(means) | yaw_figures(means, "network_") | {name: means[name] for name in names if name in means}
+
+
+def find_faults(figures: dict[str, float]) -> list[str]:
+    """What is wrong with a model whose validation gave `figures`, and what to try."""
+    low, high = FIELD_OF_VIEW_DEGREES
+    checks = {
+        "depth has collapsed to a constant (train longer, with --recipe guided)": figures["depth_spread"] < 0.05,
+        "the road is farther away than the horizon (check the crop and the mask in the ingest report)": (
+            figures["road_nearer_share"] < 0.7
+        ),
+        "no rotation was learnt (train longer, with --recipe guided, on footage with turns)": (
+            figures.get("yaw_correlation", 1) < 0.5 or figures.get("yaw_slope", 1) < 0.3
+        ),
+        "the camera is implausible (use --recipe guided, and give ingest a --camera)": (
+            not low <= figures["field_of_view"] <= high or figures["pixel_stretch"] > 2.5
+        ),
+    }
+    return [fault for fault, failed in checks.items() if failed]

@@ -1,0 +1,63 @@
+"""Stage 2 (Wu et al., ICLR 2023): an encoder learns to predict the coming motion from one frame."""
+
+from dataclasses import asdict
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from ppgeo.encoders.augment import change_looks
+from ppgeo.hardware import float32, to_float
+from ppgeo.pose.camera import view_units
+from ppgeo.pose.network import MotionNet
+from ppgeo.pretrain.clip_loss import clip_loss, summarise_losses
+from ppgeo.pretrain.flips import flip_some
+from ppgeo.pretrain.health import yaw_figures, yaw_moments
+from ppgeo.pretrain.recipes import Recipe
+from ppgeo.pretrain.teacher import Teacher
+from ppgeo.stored import Json
+from ppgeo.training.order import Batch
+from ppgeo.training.task import Metrics, Task
+
+
+class MotionTask(Task):
+    model: MotionNet
+
+    def __init__(
+        self, model: MotionNet, teacher: Teacher, recipe: Recipe, gap: float, grayscale: float, recordings: list[Json]
+    ) -> None:
+        """The network predicts the motion during `gap` seconds: one frame cannot show how long its pair took."""
+        super().__init__()
+        self.model, self.teacher, self.recipe, self.gap, self.grayscale = model, teacher, recipe, gap, grayscale
+        self.recordings = recordings
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Metrics]:
+        recipe, batch = self.recipe, self.teacher.annotate(batch)
+        if self.training and recipe.flips:
+            batch = flip_some(batch)
+        clips = to_float(batch["frames"])
+        shown = change_looks(clips[:, :-1], self.grayscale) if self.training else clips[:, :-1]
+        predicted = self.model(rearrange(shown, "b t c h w -> (b t) c h w")).unflatten(0, (len(clips), -1))
+        with float32(clips.device):
+            units = view_units(batch["camera"], clips.shape[-2:])[:, None]
+            motion = predicted * (batch["seconds"][..., None] / self.gap) / (units if recipe.prior else 1)
+            loss, metrics = clip_loss(
+                batch, clips, [batch["disparity"]], motion, batch["camera"], recipe.track_weight, smooth=False
+            )
+            imitation = ((motion - batch["motion"]) * units).abs().sum(-1).mean()
+            if not self.training:
+                yaw, taught = (motion * units)[..., 1], (batch["motion"] * units)[..., 1]
+                metrics |= yaw_moments(yaw, taught, torch.ones_like(yaw))
+        return loss + recipe.imitation_weight * imitation, metrics
+
+    def summarise(self, means: dict[str, float]) -> dict[str, float]:
+        return summarise_losses(means) | yaw_figures(means)
+
+    def describe(self) -> Json:
+        return {
+            "kind": "motion",
+            "encoder": asdict(self.model.encoder.spec),
+            "guided": self.recipe.prior,
+            "gap": self.gap,
+            "recordings": self.recordings,
+        }

@@ -1,0 +1,67 @@
+"""The two ways to pretrain. They share all code and differ only in these values."""
+
+from dataclasses import dataclass, replace
+
+from ppgeo.pretrain.config import PretrainConfig
+
+
+@dataclass(frozen=True)
+class Recipe:
+    prior: bool
+    """Start from a straight drive, with one camera for each recording; else predict the camera from the frames."""
+    scales: int
+    """Depth scales in stage 1's photometric loss."""
+    targets_per_clip: int
+    """Neighbouring targets share the pose passes between them."""
+    motion_clip: int
+    """Frames in a stage-2 sample: the target, the next frame and, if 3, the previous one."""
+    track_weight: float
+    rotation_weight: float
+    imitation_weight: float
+    favour_turns: bool
+    flips: bool
+    geometry_rate: float
+    motion_rate: float
+    cyclic: bool
+
+
+GUIDED = Recipe(
+    prior=True,
+    scales=1,
+    targets_per_clip=3,
+    motion_clip=2,
+    track_weight=0.05,
+    rotation_weight=10.0,
+    imitation_weight=10.0,
+    favour_turns=True,
+    flips=True,
+    geometry_rate=3e-4,
+    motion_rate=4e-4,
+    cyclic=False,
+)
+PAPER = Recipe(
+    prior=False,
+    scales=4,
+    targets_per_clip=1,
+    motion_clip=3,
+    track_weight=0.0,
+    rotation_weight=0.0,
+    imitation_weight=0.0,
+    favour_turns=False,
+    flips=False,
+    geometry_rate=1e-4,
+    motion_rate=1e-4,
+    cyclic=True,
+)
+_INGREDIENT_FIELDS = {
+    "tracks": "track_weight",
+    "rotation": "rotation_weight",
+    "turns": "favour_turns",
+    "prior": "prior",
+    "imitation": "imitation_weight",
+}
+
+
+def recipe_for(config: PretrainConfig) -> Recipe:
+    fields = [_INGREDIENT_FIELDS[ingredient] for ingredient in config.without]
+    return replace(GUIDED if config.recipe == "guided" else PAPER, **{name: getattr(PAPER, name) for name in fields})

@@ -1,0 +1,15 @@
+"""Progress on stderr, quiet enough for a log file."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+
+def progress(items: Iterable[T] | None, label: str, **options: Any) -> "tqdm[T]":
+    interval = 0.2 if sys.stderr.isatty() else 15
+    settings: dict[str, Any] = {"mininterval": interval, "maxinterval": 60, "delay": max(interval, 1), **options}
+    return tqdm(items, desc=label, dynamic_ncols=True, **settings)  # type: ignore[arg-type]

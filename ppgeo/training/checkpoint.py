@@ -1,0 +1,61 @@
+"""Everything that a stopped run needs to go on, in one file."""
+
+import logging
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from ppgeo import stored
+from ppgeo.errors import require
+
+log = logging.getLogger(__name__)
+LAST_NAME = "last.safetensors"
+
+
+@dataclass
+class State:
+    step: int = 0
+    seconds: float = 0.0
+    validations: int = 0
+    stale: int = 0
+    """Validations since the best one."""
+    skipped: int = 0
+    best: dict[str, float] = field(default_factory=dict)
+    history: list[stored.Json] = field(default_factory=list)
+    finished: bool = False
+
+
+def save(path: Path, state: State, model: nn.Module, optimizer: torch.optim.Optimizer, about: stored.Json) -> None:
+    """A model file with the loop's state beside it. A finished run has no more use for the optimiser's."""
+    tensors = dict(model.state_dict())
+    if not state.finished:
+        for index, slots in optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in slots.items()}
+    stored.write_tensors(path, "model", about | {"state": asdict(state)}, tensors)
+
+
+def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> State:
+    file = stored.read_tensors(path, "model")
+    with stored.reading(path):
+        weights = {name: file.tensors[name] for name in model.state_dict()}
+        require(all(weights[k].shape == v.shape for k, v in model.state_dict().items()), f"{path}: holds another model")
+        model.load_state_dict(weights)
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        for name, tensor in stored.under("optimizer.", file.tensors).items():
+            index, slot = name.split(".")
+            parameter = parameters[int(index)]
+            optimizer.state[parameter][slot] = tensor.to(parameter.device)
+        return State(**file.description["state"])
+
+
+def finished_state(folder: Path) -> State | None:
+    """The final state of the training in `folder`, if it has ended."""
+    if not (path := folder / LAST_NAME).exists():
+        return None
+    with stored.reading(path):
+        state = State(**stored.read_tensors(path, "model").description["state"])
+    if state.finished:
+        log.info("%s: already finished", folder)
+    return state if state.finished else None

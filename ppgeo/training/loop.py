@@ -1,0 +1,238 @@
+"""The one training loop. It knows no stage and no policy."""
+
+import json
+import logging
+import math
+import os
+import signal
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from accelerate.tracking import TensorBoardTracker
+from accelerate.utils import gather_object
+from torch import Tensor, nn
+
+from ppgeo import stored
+from ppgeo.errors import require
+from ppgeo.files import write_text
+from ppgeo.hardware import autocast, channels_last, reuse_freed_memory
+from ppgeo.progress import progress
+from ppgeo.training import checkpoint
+from ppgeo.training.checkpoint import LAST_NAME, State
+from ppgeo.training.optimizer import AdamW
+from ppgeo.training.order import Batch, SampleOrder, Samples, batches
+from ppgeo.training.run import start_accelerator
+from ppgeo.training.task import Metrics, Plan, Task
+
+log = logging.getLogger(__name__)
+LOG_EVERY_STEPS = 20
+CHECKPOINT_EVERY_SECONDS = 300
+
+
+def train(
+    task: Task,
+    training: Samples,
+    validation: Samples,
+    plan: Plan,
+    folder: Path,
+    on_validation: Callable[[State], None] = lambda state: None,
+) -> State:
+    """Trains `task`, or continues from the checkpoint in `folder`. `on_validation` runs on the main rank."""
+    if state := checkpoint.finished_state(folder):
+        return state
+    loop = _Loop(task, validation, plan, folder, on_validation)
+    loop.run(training)
+    loop.accelerator.wait_for_everyone()
+    return loop.state
+
+
+class _Loop:
+    def __init__(
+        self, task: Task, validation: Samples, plan: Plan, folder: Path, on_validation: Callable[[State], None]
+    ) -> None:
+        self.accelerator: Accelerator = start_accelerator()
+        self.device, self.is_main = self.accelerator.device, self.accelerator.is_main_process
+        if self.device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+            if self.accelerator.num_processes > 1:
+                nn.SyncBatchNorm.convert_sync_batchnorm(task)
+        else:
+            reuse_freed_memory()
+        self.task = channels_last(task, self.device)
+        self.validation, self.plan, self.folder, self.on_validation = validation, plan, folder, on_validation
+        self.optimizer = AdamW(task.parameter_groups(), plan.weight_decay)
+        last = folder / LAST_NAME
+        self.state = checkpoint.restore(last, task.model, self.optimizer) if last.exists() else State()
+        self.recent: list[Metrics] = []
+        self.unsaved_best: tuple[stored.Json, dict[str, Tensor]] | None = None
+        self.tracker = TensorBoardTracker("tensorboard", folder)
+
+    def run(self, training: Samples) -> None:
+        plan, state, rank = self.plan, self.state, self.accelerator.process_index
+        if state.step:
+            log.info("%s: continuing from step %d", self.folder, state.step)
+        self.trained, self.stepper = self.accelerator.prepare(self.task, self.optimizer)
+        order = SampleOrder(training.count, plan.batch_size, plan.seed, self.accelerator.num_processes)
+        # On a CPU, workers would only take cores from the networks.
+        workers = min(4, (os.cpu_count() or 1) - 1) if self.device.type == "cuda" else 0
+        stream = batches(training, order, rank, state.step * plan.accumulate, workers)
+        self.task.train()
+        if self.is_main:
+            self.tracker.start()
+        started, saved_at = time.monotonic() - state.seconds, state.seconds
+        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
+        share = plan.share_done(state.step, state.seconds)
+        bar = progress(None, self.folder.name, total=1, initial=share, bar_format=layout, disable=not self.is_main)
+        with bar, _deferred_signals() as signals:
+            while not state.finished:
+                self._step(stream, plan.rate(state.step, share))
+                state.seconds, stop = self._agree(time.monotonic() - started, signals)
+                share = plan.share_done(state.step, state.seconds)
+                due = math.floor(share * plan.validations + 1e-9) > state.validations
+                if due or state.step % LOG_EVERY_STEPS == 0:
+                    bar.set_postfix(self._log_training(), refresh=False)
+                if due:
+                    state.validations = math.floor(share * plan.validations + 1e-9)
+                    self._validate()
+                    state.finished = share >= 1 or state.stale >= (plan.patience or math.inf)
+                on_schedule = plan.checkpoint_every and state.step % plan.checkpoint_every == 0
+                if state.finished or stop or on_schedule or state.seconds - saved_at > CHECKPOINT_EVERY_SECONDS:
+                    saved_at = state.seconds
+                    self._save()
+                bar.update(share - bar.n)
+                if stop:
+                    break
+        if self.is_main:
+            self.tracker.finish()
+        if stop:
+            raise KeyboardInterrupt(f"{self.folder}: saved at step {state.step}; the same command continues it")
+
+    def _step(self, stream: Iterator[Batch], rate: float) -> None:
+        plan, state = self.plan, self.state
+        batches = [self._to_device(next(stream)) for _ in range(plan.accumulate)]
+        # Seeding every step leaves no random state to save.
+        _seed((plan.seed, state.step, self.accelerator.process_index), self.device)
+        self.optimizer.set_rate(rate)
+        statistics = [buffer for buffer in self.task.model.buffers() if buffer.is_floating_point() and buffer.ndim == 1]
+        before = torch.cat(statistics) if statistics else None
+        for batch in batches:
+            with nullcontext() if batch is batches[-1] else self.accelerator.no_sync(self.trained):
+                loss, metrics = self.trained(batch)
+                self.accelerator.backward(loss / plan.accumulate)
+        self.optimizer.take_gradients()
+        self.accelerator.unscale_gradients(self.stepper)
+        # Gradients are already averaged, so all ranks skip together.
+        failed = self.optimizer.guard(by_scaler=self.accelerator.scaler is not None)
+        self.stepper.step()
+        self.stepper.zero_grad()
+        if before is not None:  # Undo what a failed step did to BatchNorm.
+            kept = torch.where(failed, before, torch.cat(statistics))
+            torch._foreach_copy_(statistics, kept.split([len(buffer) for buffer in statistics]))
+        self.recent.append({"loss": loss.detach(), **metrics, "skipped": failed.float()})
+        state.step += 1
+
+    def _to_device(self, batch: Batch) -> Batch:
+        # Sample numbers stay on the host, where caches look them up.
+        return {k: v if k == "frame" else v.to(self.device, non_blocking=True) for k, v in batch.items()}
+
+    def _agree(self, seconds: float, signals: list[int]) -> tuple[float, bool]:
+        """One clock and one decision to stop for all ranks."""
+        if self.accelerator.num_processes == 1:
+            return seconds, bool(signals)
+        if self.state.step % LOG_EVERY_STEPS and self.device.type == "cuda":
+            return self.state.seconds, False
+        shared = self.accelerator.reduce(torch.tensor([seconds, len(signals)], device=self.device), "mean")
+        return float(shared[0]), bool(shared[1] > 0)
+
+    def _log_training(self) -> dict[str, str]:
+        columns = {name: torch.stack([metrics[name] for metrics in self.recent]).detach() for name in self.recent[0]}
+        failed = columns.pop("skipped").bool()
+        self.recent.clear()
+        self.state.skipped += int(failed.sum())
+        if failed.all():
+            require(
+                len(failed) < min(LOG_EVERY_STEPS, self.state.step),
+                f"{self.folder}: the loss or its gradient was not finite for {len(failed)} steps in a row, up to step "
+                f"{self.state.step}; the last checkpoint is intact. Try a lower --learning-rate",
+            )
+            return {}
+        figures = self.task.summarise({name: float(column[~failed].mean()) for name, column in columns.items()})
+        self._record("train", figures)
+        return {"step": str(self.state.step)} | {name: f"{value:.3g}" for name, value in list(figures.items())[:3]}
+
+    @torch.no_grad()
+    def _validate(self) -> None:
+        self.task.eval()
+        rank, ranks, size = self.accelerator.process_index, self.accelerator.num_processes, self.plan.batch_size
+        if ranks > 1:  # Each rank's BatchNorm has drifted by its own last batch.
+            for buffer in self.task.model.buffers():
+                torch.distributed.broadcast(buffer, 0)
+        sums: dict[str, Tensor | float] = defaultdict(float)
+        for start in range(rank * size, self.validation.count, ranks * size):
+            indices = np.arange(start, min(start + size, self.validation.count))
+            with autocast(self.device):
+                loss, metrics = self.task(self._to_device(self.validation.read(indices)))
+            for name, value in {"loss": loss, **metrics}.items():
+                sums[name] += value.double() * len(indices)
+        shares = gather_object([{name: float(value) for name, value in sums.items()}])
+        means = {name: sum(share.get(name, 0) for share in shares) / self.validation.count for name in shares[0]}
+        figures, state = self.task.summarise(means), self.state
+        require(
+            math.isfinite(figures["loss"]), f"{self.folder}: the validation loss is not finite at step {state.step}"
+        )
+        self._record("validation", figures)
+        state.stale += 1
+        score = "score" if "score" in figures else "loss"
+        if not state.best or figures[score] < state.best[score]:
+            state.best, state.stale = figures | {"step": state.step}, 0
+            if self.is_main:
+                weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.task.model.state_dict().items()}
+                self.unsaved_best = (self.task.describe() | {"validation": state.best}, weights)
+        if self.is_main:
+            self._write_metrics()
+            self.on_validation(state)
+        self.task.train()
+
+    def _record(self, split: str, figures: dict[str, float]) -> None:
+        state = self.state
+        state.history.append({"split": split, "step": state.step, "seconds": round(state.seconds, 2), **figures})
+        if self.is_main:
+            self.tracker.log({f"{split}/{name}": value for name, value in figures.items()}, step=state.step)
+
+    def _write_metrics(self) -> None:
+        write_text(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in self.state.history))
+
+    def _save(self) -> None:
+        if self.is_main:
+            self._write_metrics()
+            if self.unsaved_best:
+                stored.write_tensors(self.folder / stored.BEST_NAME, "model", *self.unsaved_best)
+                self.unsaved_best = None
+            checkpoint.save(self.folder / LAST_NAME, self.state, self.task.model, self.optimizer, self.task.describe())
+
+
+def _seed(key: tuple[int, ...], device: torch.device) -> None:
+    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Notes Ctrl-C and SIGTERM instead of acting on them, so that the loop can save first."""
+    received: list[int] = []
+    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {kind: signal.signal(kind, lambda number, _: received.append(number)) for kind in kinds}
+    try:
+        yield received
+    finally:
+        for kind, handler in previous.items():
+            signal.signal(kind, handler)

@@ -1,0 +1,1 @@
+"""Pictures, saliency, videos and reports."""

@@ -1,0 +1,64 @@
+"""Line charts."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from ppgeo.datasets.arrays import Array
+from ppgeo.files import atomic
+from ppgeo.stored import Json
+
+TITLES = {"photometric_ratio": "photometric loss / no-motion loss", "track_error_px": "track error (px)"}
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with atomic(path) as partial:
+        figure.savefig(partial, dpi=90)
+
+
+def save_curves(history: Sequence[Json], metrics: Sequence[str], path: Path) -> None:
+    """A panel for each of `metrics`, from rows with a `split` and a `step`."""
+    figure = Figure((4.2 * len(metrics), 3.4))
+    figure.subplots_adjust(0.16 / len(metrics), 0.15, 0.98, 0.9, 0.25)
+    for axes, metric in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
+        for split, style in (("train", "-"), ("validation", "o-")):
+            rows = [row for row in history if row["split"] == split]
+            axes.plot([row["step"] for row in rows], [row[metric] for row in rows], style, label=split)
+        axes.set(title=TITLES.get(metric, metric), xlabel="step")
+        axes.grid(alpha=0.3)
+    axes.legend()
+    save_figure(figure, path)
+
+
+class Line(NamedTuple):
+    name: str
+    x: Sequence[float]
+    y: Sequence[float]
+    spread: Sequence[float] | None = None
+
+
+def line_chart(lines: Sequence[Line], x_label: str, y_label: str) -> Figure:
+    figure = Figure((6, 3.6))
+    axes = figure.subplots()
+    drawn = [axes.errorbar(line.x, line.y, line.spread, marker="o", markersize=4, capsize=3) for line in lines]
+    axes.set(xlabel=x_label, ylabel=y_label, ylim=(0, None))
+    axes.grid(alpha=0.3)
+    legend = axes.legend(drawn, [line.name for line in lines], loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # Names are the user's, and may hold dollar signs.
+    return figure
+
+
+def save_routes(routes: Mapping[str, Array], path: Path) -> None:
+    """Positions in metres (N, 3), from above."""
+    figure = Figure((6, 6), layout="constrained")
+    axes = figure.subplots()
+    for name, route in routes.items():
+        axes.plot(route[:, 0], route[:, 2], label=name)
+    axes.set(xlabel="right of the start (m)", ylabel="ahead of the start (m)")
+    axes.axis("equal")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    save_figure(figure, path)

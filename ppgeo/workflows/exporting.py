@@ -1,0 +1,97 @@
+"""Encoders, depth networks and policies as files for other programs."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from ppgeo import stored
+from ppgeo.datasets.framing import parse_size
+from ppgeo.depth.network import DepthNet, inverse_depth
+from ppgeo.encoders.encoder import DEFAULT_SIZE, Encoder
+from ppgeo.encoders.export import describe, save_safetensors, save_state_dict
+from ppgeo.encoders.models import read_model
+from ppgeo.encoders.onnx_file import export_onnx
+from ppgeo.encoders.sources import encoder_of, is_named, load_encoder
+from ppgeo.errors import require
+from ppgeo.files import StrPath, new_file
+from ppgeo.finetune.policy import Policy
+from ppgeo.finetune.raw import RawPolicy
+
+Part = Literal["encoder", "depth", "policy"]
+
+
+def export(
+    source: StrPath,
+    out: StrPath,
+    gray: bool = False,
+    part: Part | None = None,
+    size: str | None = None,
+    overwrite: bool = False,
+) -> stored.Json:
+    """Writes `part` of `source`: by default its policy if it is one, else its encoder."""
+    path = new_file(out, (".safetensors", ".pt", ".pth", ".onnx"), overwrite)
+    shape = parse_size(size) if size else None
+    if is_named(source):
+        require(part in (None, "encoder"), f"{source}: is only an encoder")
+        return _export_encoder(load_encoder(source, gray), path, shape)
+    model = read_model(source, "geometry" if part == "depth" else None)
+    part = part or ("policy" if model.description.get("kind") == "policy" else "encoder")
+    if part == "encoder":
+        encoder = encoder_of(model)
+        return _export_encoder(encoder.to_gray() if gray else encoder, path, shape) | {"from": str(model.path)}
+    require(
+        path.suffix.lower() in (".safetensors", ".onnx"),
+        f"{path}: a {part} is exported as .safetensors or .onnx; see also --part",
+    )
+    return {"out": str(path), "part": part} | (
+        _export_depth(model, path, gray, shape) if part == "depth" else _export_policy(model, path, gray)
+    )
+
+
+def _export_encoder(encoder: Encoder, path: Path, size: tuple[int, int] | None) -> stored.Json:
+    result = {"out": str(path), "part": "encoder", "channels": encoder.spec.channels} | asdict(encoder.spec)
+    del result["border_bias"]
+    if path.suffix.lower() == ".onnx":
+        example = torch.rand(1, encoder.spec.channels, *(size or encoder.spec.size or DEFAULT_SIZE))
+        return result | {"difference": export_onnx(encoder, example, ("images", "features"), describe(encoder), path)}
+    (save_safetensors if path.suffix.lower() == ".safetensors" else save_state_dict)(encoder, path)
+    return result
+
+
+class _RelativeDepth(nn.Module):
+    def __init__(self, network: DepthNet) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        return 1 / inverse_depth(self.network(images)[0])
+
+
+def _export_depth(model: stored.TensorFile, path: Path, gray: bool, size: tuple[int, int] | None) -> stored.Json:
+    require(not gray, f"{path}: --gray is for encoders; give the depth network a gray image in all three channels")
+    network = DepthNet.from_model(model)
+    about = {key: value for key, value in model.description.items() if key not in ("state", "pose_encoder")}
+    if path.suffix.lower() == ".onnx":
+        example = torch.rand(1, 3, *(size or about["size"]))
+        return {"difference": export_onnx(_RelativeDepth(network), example, ("images", "depth"), about, path)}
+    stored.write_tensors(path, "model", about, network.state_dict(prefix="depth."))
+    return {}
+
+
+def _export_policy(model: stored.TensorFile, path: Path, gray: bool) -> stored.Json:
+    policy = Policy.from_model(model)
+    require(
+        not gray or policy.encoder.spec.channels == 1,
+        f"{model.path}: this policy was trained in colour; fine-tune with --gray, or export with --part encoder",
+    )
+    result: stored.Json = {"outputs": policy.spec.outputs, "frame_size": policy.spec.framing.frame_size}
+    if path.suffix.lower() == ".onnx":
+        example = torch.randint(256, (*policy.spec.framing.frame_size, 3), dtype=torch.uint8)
+        return result | {
+            "difference": export_onnx(RawPolicy(policy), example, ("frame", "commands"), policy.describe(), path)
+        }
+    stored.write_tensors(path, "model", policy.describe(), policy.state_dict())
+    return result

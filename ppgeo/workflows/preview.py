@@ -1,0 +1,108 @@
+"""Depth and odometry for any footage."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ppgeo.datasets import images
+from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.discover import open_footage
+from ppgeo.datasets.footage.base import Frame
+from ppgeo.datasets.footage.writer import write_video
+from ppgeo.datasets.spool import Spool
+from ppgeo.depth.predict import DepthPredictor
+from ppgeo.encoders.models import read_model
+from ppgeo.files import StrPath, atomic, new_file, write_csv
+from ppgeo.pose.odometry import estimate_motion
+from ppgeo.progress import progress
+from ppgeo.stored import Json
+from ppgeo.viz.depth import SteadyColours
+
+PREVIEW_WIDTH = 640
+PICTURE_ROWS = 6
+ODOMETRY_COLUMNS = ("time", "rx", "ry", "rz", "tx", "ty", "tz")
+
+
+def predict_depth(
+    source: StrPath,
+    frames: StrPath,
+    out: StrPath,
+    crop: str | None = None,
+    camera: str | None = None,
+    camera_height: float | None = None,
+    overwrite: bool = False,
+) -> Json:
+    """Writes a preview (`.png`, `.mp4`) or the depth itself (`.npz`)."""
+    path = new_file(out, (".png", ".mp4", ".npz"), overwrite)
+    predictor = DepthPredictor.load(source, open_footage(frames), crop, camera, camera_height)
+    write = {".png": _write_picture, ".mp4": _write_movie, ".npz": _write_arrays}[path.suffix.lower()]
+    return {"out": str(path), "frames": write(predictor, path), "unit": predictor.unit}
+
+
+def predict_odometry(
+    source: StrPath,
+    frames: StrPath,
+    out: StrPath,
+    crop: str | None = None,
+    camera: str | None = None,
+    network_only: bool = False,
+    overwrite: bool = False,
+) -> Json:
+    """Writes the camera's motion from each frame to the next as a CSV."""
+    path, footage = new_file(out, (".csv",), overwrite), open_footage(frames)
+    odometry = estimate_motion(read_model(source, "geometry"), footage, crop, camera)
+    times, motions = odometry.times, odometry.by_network if network_only else odometry.motions
+    write_csv(path, ODOMETRY_COLUMNS, np.column_stack([times[:-1], motions]).tolist())
+    return {"out": str(path), "rows": len(motions), "translation_unit": "relative"}
+
+
+def _depths(predictor: DepthPredictor, width: int | None = None) -> Iterator[tuple[Frame, Array]]:
+    with progress(None, "depth", unit=" frames") as bar:
+        for frames, inputs in predictor.view.batches(16, width):
+            yield from zip(frames, predictor(inputs), strict=True)
+            bar.update(len(frames))
+
+
+def _write_picture(predictor: DepthPredictor, path: Path) -> int:
+    """A few frames from all over the recording."""
+    kept, stride, framing = [], 1, predictor.view.framing
+    for number, frame in enumerate(predictor.view.frames(max(PREVIEW_WIDTH, framing.size[1]))):
+        if number % stride == 0:
+            kept.append(frame.image)
+        if len(kept) == 4 * PICTURE_ROWS:
+            kept, stride = kept[::2], 2 * stride
+    shown = [kept[i] for i in np.linspace(0, len(kept) - 1, min(len(kept), PICTURE_ROWS)).astype(int)]
+    depths = predictor(np.stack([framing.apply(image) for image in shown]))
+    rows = [SteadyColours().beside(image, framing, depth) for image, depth in zip(shown, depths, strict=True)]
+    images.save(path, np.vstack(rows))
+    return len(rows)
+
+
+def _write_movie(predictor: DepthPredictor, path: Path) -> int:
+    colours, framing = SteadyColours(), predictor.view.framing
+    depths = _depths(predictor, max(PREVIEW_WIDTH, framing.size[1]))
+    return write_video(path, (Frame(time, colours.beside(image, framing, depth)) for (time, image), depth in depths))
+
+
+def _write_arrays(predictor: DepthPredictor, path: Path) -> int:
+    """An array's header states its length, so the small maps wait on disk until that is known."""
+    framing, times = predictor.view.framing, []
+    with atomic(path) as partial, Spool(path.parent) as maps, zipfile.ZipFile(partial, "w") as archive:
+        for frame, depth in _depths(predictor):
+            times.append(frame.time)
+            maps.append(depth.tobytes())
+        for name, value in (("time", times), ("unit", predictor.unit)):
+            with archive.open(f"{name}.npy", "w") as member:
+                np.save(member, value)
+        with archive.open("depth.npy", "w", force_zip64=True) as member:
+            header = {"descr": "<f4", "fortran_order": False, "shape": (len(times), *framing.frame_size)}
+            np.lib.format.write_array_header_1_0(member, header)
+            for index in range(len(maps)):
+                member.write(
+                    framing.restore(
+                        np.frombuffer(maps[index], "f4").reshape(framing.size), framing.frame_size
+                    ).data.cast("B")
+                )
+    return len(times)

@@ -1,0 +1,8 @@
+"""The same as `ppgeo pretrain`."""
+
+import sys
+
+from ppgeo.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["pretrain", *sys.argv[1:]]))

@@ -1,0 +1,8 @@
+"""The same as `ppgeo depth`."""
+
+import sys
+
+from ppgeo.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["depth", *sys.argv[1:]]))
