@@ -19,13 +19,15 @@ EVIDENCE = np.dtype(
         ("parallax", "f4"),
         ("shift", "f4"),
         ("still", "f4"),
+        ("unexplained", "f4"),
         ("guide", "f4", 5),
         ("confidence", "f4"),
         ("alike", "f4"),
     ]
 )
 """Per pair, in tracking pixels. Parallax is negative when the scene recedes. `still` is the share
-of tracks that do not move; `alike` is the correlation of the two frames' thumbnails."""
+of tracks that do not move; `unexplained` is the flow that no turn on the spot accounts for;
+`alike` is the correlation of the two frames' thumbnails."""
 
 
 class Verdict(IntEnum):
@@ -55,8 +57,23 @@ def gather_evidence(tracks: Array, motion: PairMotion, size: Size) -> Array:
     evidence["parallax"] = sum(masked_quantile(motion.expansion, inliers, share) for share in (0.15, 0.85))
     evidence["shift"] = masked_quantile(flow, found, 0.5)
     evidence["still"] = (flow < STILL_PIXELS).sum(axis=1) / np.maximum(found.sum(axis=1), 1)
+    evidence["unexplained"] = _beyond_rotation(tracks, inliers, size)
     evidence["guide"], evidence["confidence"] = motion.guide, motion.confidence
     return evidence
+
+
+def _beyond_rotation(tracks: Array, inliers: Array, size: Size) -> Array:
+    """What is left (P,) of the flow after the best pure rotation, through whichever lens fits best."""
+    points = (np.nan_to_num(tracks).reshape(*inliers.shape, 2, 2) - 0.5) * (1, size[0] / size[1])
+    (x, y), flow = np.moveaxis(points.mean(axis=2), -1, 0), np.diff(points, axis=2).reshape(len(tracks), -1, 1)
+    weight, left = np.repeat(inliers, 2, axis=1)[..., None], []
+    for bend in (0, 0.7, 1.5, 3, 6):  # One over the focal length squared, in image widths.
+        terms = [1 + bend * x * x, bend * x * y, -y, bend * x * y, 1 + bend * y * y, x]
+        design = np.stack(terms, axis=-1).reshape(len(tracks), -1, 3)
+        weighted = (design * weight).transpose(0, 2, 1)
+        error = flow - design @ np.linalg.solve(weighted @ design + 1e-6 * np.eye(3), weighted @ flow)
+        left.append(masked_quantile(np.linalg.norm(error.reshape(len(tracks), -1, 2), axis=-1), inliers, 0.8))
+    return np.asarray(np.min(left, axis=0) * size[1])
 
 
 def is_travelling(parallax: Array, shift: Array, still: Array) -> Array:
@@ -74,7 +91,7 @@ def judge(evidence: Array, trackable: bool) -> Array:
     roll = evidence["guide"][:, 2]
     wobble = _running_median(np.abs(np.diff(roll, prepend=roll[0])), 9)
     lost = (inliers < MIN_INLIERS) | (inliers < 0.3 * _running_median(inliers))
-    travelling = is_travelling(parallax, shift, still)
+    travelling = is_travelling(parallax, shift, still) & (_running_median(evidence["unexplained"]) > 0.2 + 0.02 * shift)
     rules = {
         Verdict.CUT: lost & (trackable | (evidence["alike"] < 0.3)),
         Verdict.PARKED: ~lost & ((evidence["still"] > 0.9) | (~travelling & (shift < 1))),

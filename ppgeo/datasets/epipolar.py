@@ -38,6 +38,11 @@ class PairMotion:
         """(P,) from 0 to 1."""
         return np.asarray(np.clip((self.inliers.sum(axis=1) - 10) / 40, 0, 1))
 
+    def static(self, tracks: Array) -> Array:
+        """`tracks` (P, N, 4) without those on other traffic: off their epipolar line, or moving inwards."""
+        keep = (np.abs(self.residual) < 1.5 * INLIER_PIXELS) & (self.expansion > -0.5)
+        return np.where(keep[..., None], tracks, np.float32("nan"))
+
     @property
     def inliers(self) -> Array:
         return np.asarray(np.abs(self.residual) < INLIER_PIXELS)

@@ -47,6 +47,8 @@ def find_fixtures(pairs: Sequence[tuple[Image, Image]], travel_point: tuple[floa
     low = rows > (travel_point[1] + 0.15) * height
     crisp = (np.abs(gradient) > 18) & (np.abs(direction) > 0.85) & (np.abs(outward) > 0.12 * width)
     edges = np.where(low, across_flow > 0.5, crisp & (across_flow > 0.6))
+    for _ in range(8):  # A bonnet's outline runs along the flow where it curves down; follow it there.
+        edges |= _dilate(edges, 5, 9) & low & (np.abs(direction) > 0.85)
     fixed = _enclosed(edges, low, travel_point) | _overlays(crisp & (across_flow > 0.6), crisp | (unchanged > 0.4))
     return np.asarray(255 * ~_dilate(fixed, 5, 5), np.uint8)
 

@@ -9,14 +9,24 @@ from ppgeo.datasets.arrays import Image, Size
 from ppgeo.files import atomic
 
 
-def interpolation(source: Size, target: Size) -> int:
-    return cv2.INTER_AREA if source[0] >= target[0] and source[1] >= target[1] else cv2.INTER_LINEAR
+def interpolation(source: int, target: int) -> int:
+    return cv2.INTER_AREA if source >= target else cv2.INTER_LINEAR
 
 
 def resize(image: Image, size: Size) -> Image:
-    if image.shape[:2] == size:
+    """Averages along an axis that shrinks, and interpolates along one that grows."""
+    height, width = size_of(image)
+    if (height, width) == size:
         return image
-    return cv2.resize(image, size[::-1], interpolation=interpolation(size_of(image), size))
+    down, across = interpolation(height, size[0]), interpolation(width, size[1])
+    if down != across:
+        image = cv2.resize(image, (size[1], height), interpolation=across)
+    return cv2.resize(image, size[::-1], interpolation=down)
+
+
+def resize_mask(mask: Image, size: Size) -> Image:
+    """Any mask to one of 0 and 255."""
+    return 255 * (resize(255 * (mask > 0).astype(np.uint8), size) > 127).astype(np.uint8)
 
 
 def size_of(image: Image) -> Size:

@@ -13,7 +13,7 @@ from ppgeo.datasets.epipolar import masked_quantile, solve_motion
 from ppgeo.datasets.fixtures import find_fixtures, find_picture
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.framing import Box, Camera, Framing, crop_around_horizon
-from ppgeo.datasets.images import resize, to_gray
+from ppgeo.datasets.images import resize_mask, size_of, to_gray
 from ppgeo.datasets.spool import FrameSpool
 from ppgeo.datasets.tracks import track, tracking_image, tracking_size
 
@@ -111,7 +111,7 @@ class _Probe:
     def __init__(self, spool: FrameSpool, picture: Box) -> None:
         self.spool, self.picture = spool, picture
         self.image = lru_cache(2 * _LENS_PAIRS)(lambda index: tracking_image(picture.cut(spool.image(index))))
-        self.size = tracking_size(picture.cut(np.empty(spool.size)).shape)
+        self.size = tracking_size(size_of(picture.cut(np.empty(spool.size))))
         self.usable: Image = np.full(self.size, 255, np.uint8)
 
     def stride(self, seconds: float) -> int:
@@ -137,7 +137,7 @@ class _Probe:
     def frame_mask(self) -> Image:
         mask = np.zeros(self.spool.size, np.uint8)
         inside = self.picture.cut(mask)
-        inside[:] = 255 * (resize(self.usable, inside.shape) > 127)
+        inside[:] = resize_mask(self.usable, size_of(inside))
         return mask
 
 

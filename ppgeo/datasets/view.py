@@ -11,7 +11,7 @@ from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.datasets.framing import Camera, Framing, parse_camera, parse_crop, same_mount
 from ppgeo.datasets.images import resize
 from ppgeo.datasets.survey import glance, working_width
-from ppgeo.stored import Json
+from ppgeo.stored import Json, TensorFile, reading
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,14 @@ class View:
         frames = self.frames(width)
         while batch := list(islice(frames, size)):
             yield batch, np.stack([self.framing.apply(frame.image) for frame in batch])
+
+
+def view_for_model(footage: Footage, model: TensorFile, crop: str | None = None, camera: str | None = None) -> View:
+    """For a geometry model."""
+    with reading(model.path):
+        height, width = model.description["size"]
+        known = list(model.description["recordings"])
+    return view_for(footage, (height, width), known, crop, camera)
 
 
 def view_for(

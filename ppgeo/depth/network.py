@@ -71,7 +71,7 @@ class DepthNet(nn.Module):
     def __init__(self, encoder: Encoder, guided: bool) -> None:
         """The `guided` network pads with zeros, which costs no copy, and starts with the scene far away."""
         super().__init__()
-        self.encoder = encoder
+        self.encoder, self.guided = encoder, guided
         self.decoder = DepthDecoder([info["num_chs"] for info in encoder.backbone.feature_info], reflect=not guided)
         if guided:
             # PyTorch's default shrinks the signal at every layer, and the skips' detail takes long to get through.
@@ -90,7 +90,7 @@ class DepthNet(nn.Module):
         with stored.reading(model.path):
             about = model.description
             require(about["kind"] == "geometry" and "encoder" in about, f"{model.path}: has no depth network")
-            network = cls(Encoder(EncoderSpec.from_json(about["encoder"])), about["guided"])
+            network = cls(Encoder(EncoderSpec.from_json(about["encoder"])), about["guided_depth"])
         for name, part in (("encoder", network.encoder), ("decoder", network.decoder)):
             load_weights(part, stored.under(f"depth.{name}.", model.tensors), model.path, f"depth {name}")
         return network.eval()

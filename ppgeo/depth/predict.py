@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 import torch
 
-from ppgeo import stored
 from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.footage.base import Footage
-from ppgeo.datasets.view import View, view_for
+from ppgeo.datasets.view import View, view_for_model
 from ppgeo.depth.network import DepthNet, inverse_depth
 from ppgeo.encoders.models import read_model
 from ppgeo.errors import require
@@ -45,11 +44,7 @@ class DepthPredictor:
         camera_height: float | None = None,
     ) -> Self:
         model = read_model(source, "geometry")
-        network = DepthNet.from_model(model)
-        with stored.reading(model.path):
-            height, width = model.description["size"]
-            view = view_for(footage, (height, width), model.description["recordings"], crop, camera)
-        return cls(network, view, camera_height)
+        return cls(DepthNet.from_model(model), view_for_model(footage, model, crop, camera), camera_height)
 
     @property
     def unit(self) -> str:

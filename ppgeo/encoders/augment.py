@@ -3,6 +3,7 @@
 import math
 
 import torch
+from einops import rearrange
 from torch import Tensor
 from torch.nn import functional
 
@@ -64,6 +65,6 @@ def _blur(clips: Tensor) -> Tensor:
         # Tiny weights would be denormal, which CPUs multiply very slowly.
         return functional.softmax(exponents.masked_fill(exponents < -12, -math.inf), -1)
 
-    rows = band(height)[:, None] @ clips.movedim(2, 3).flatten(3)
+    rows = band(height)[:, None] @ rearrange(clips, "b t c h w -> b t h (c w)")
     blurred = (rows.view(count, -1, width) @ band(width).mT).view(count, -1, height, 3, width)
     return blurred.transpose(-1, -2).contiguous().movedim(-1, 2)

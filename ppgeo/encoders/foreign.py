@@ -67,7 +67,7 @@ def _translate(path: Path, content: Mapping[str, Any], stage: str | None) -> sto
         weights["conv1.weight"].shape[1] == 3,
         f"{path}: its first layer does not take RGB, and the file does not say how its input is normalised",
     )
-    return stored.TensorFile(path, {"kind": "encoder", "encoder": asdict(spec)}, weights)
+    return stored.TensorFile(path, {"kind": "encoder", "encoder": asdict(spec), "has_geometry": bool(visual)}, weights)
 
 
 def _geometry(
@@ -77,7 +77,8 @@ def _geometry(
     description: stored.Json = {
         "kind": "geometry",
         "size": size,
-        "guided": False,
+        "guided_depth": False,
+        "guided_pose": False,
         "uses_tracks": False,
         "recordings": [],
     }

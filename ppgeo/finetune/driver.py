@@ -43,7 +43,7 @@ class Driver(ABC):
         height, width = self.spec.framing.frame_size
         require(
             self.spec.framing.fits(size),
-            f"{name}: is {size[1]}x{size[0]}, but the policy's crop is for {width}x{height} frames, or others of that shape",
+            f"{name}: is {size[1]}x{size[0]}, but the policy's crop is for frames of the shape {width}x{height}",
         )
 
     @abstractmethod

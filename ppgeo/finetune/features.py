@@ -32,7 +32,7 @@ class FeatureBank:
 
     @torch.no_grad()
     def fill(self, rows: Array, views: int) -> None:
-        """Makes sure of the first `views` of `rows`. Fixed blocks with fixed seeds make the order of asking irrelevant."""
+        """Computes the first `views` of `rows`, in fixed and seeded blocks so that the order of asking is moot."""
         wanted = {(block, view) for block in np.unique(rows // _BLOCK).tolist() for view in range(views)}
         for block, view in progress(sorted(wanted - self._done), "features"):
             place = slice(block * _BLOCK, (block + 1) * _BLOCK)

@@ -15,11 +15,13 @@ class _Resample(nn.Module):
     lines: Tensor
     weights: Tensor
 
-    def __init__(self, kept: slice, length: int, method: int) -> None:
+    def __init__(self, kept: slice, length: int) -> None:
         super().__init__()
         count = kept.stop - kept.start
         # Resizing an identity matrix gives away the weights.
-        matrix = torch.from_numpy(cv2.resize(np.eye(count, dtype="f4"), (count, length), interpolation=method))
+        matrix = torch.from_numpy(
+            cv2.resize(np.eye(count, dtype="f4"), (count, length), interpolation=interpolation(count, length))
+        )
         weights, lines = matrix.topk(int((matrix > 0).sum(1).max()))
         self.register_buffer("lines", lines + kept.start)
         self.register_buffer("weights", weights[..., None, None])
@@ -35,12 +37,9 @@ class RawPolicy(nn.Module):
         super().__init__()
         framing = policy.spec.framing
         rows, columns = framing.crop.slices(framing.frame_size)
-        method = interpolation((rows.stop - rows.start, columns.stop - columns.start), framing.size)
-        self.resize = nn.Sequential(
-            _Resample(rows, framing.size[0], method), _Resample(columns, framing.size[1], method)
-        )
+        self.resize = nn.Sequential(_Resample(rows, framing.size[0]), _Resample(columns, framing.size[1]))
         self.policy = policy
 
     def forward(self, frame: Tensor) -> Tensor:
         """A uint8 RGB camera frame (H, W, 3) to commands (outputs,)."""
-        return self.policy.forward(self.resize(frame).round().permute(2, 0, 1)[None] / 255)[0]
+        return self.policy.forward((self.resize(frame) + 0.5).floor().permute(2, 0, 1)[None] / 255)[0]

@@ -4,6 +4,7 @@ from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ppgeo import stored
 from ppgeo.encoders.encoder import Encoder, EncoderSpec
@@ -47,11 +48,21 @@ class MotionHead(nn.Module):
 class MotionNet(nn.Module):
     def __init__(self, encoder: Encoder, guided: bool) -> None:
         super().__init__()
-        self.encoder, self.head = encoder, MotionHead(encoder.width, guided)
+        self.encoder, self.head, self.guided = encoder, MotionHead(encoder.width, guided), guided
 
     def forward(self, images: Tensor) -> Tensor:
         """Frames in 0..1 (B, 3, H, W), or pairs in time order (B, 6, H, W), to `next_from_current` (B, 6)."""
         return self.head.forward(self.encoder(images))
+
+    def stack(self, clips: Tensor) -> Tensor:
+        """Frames (B, T, 3, H, W) to this network's input: neighbouring pairs (B * (T - 1), 6, h, w).
+
+        A guided network only backs up the tracks, so it sees them at half size, for a quarter of the cost.
+        """
+        if self.guided:
+            clips = functional.avg_pool2d(clips.flatten(0, 1), 2).unflatten(0, clips.shape[:2])
+        pixels = clips.movedim(2, -1)
+        return torch.cat([pixels[:, :-1], pixels[:, 1:]], -1).flatten(0, 1).movedim(-1, 1)
 
     @classmethod
     def from_model(cls, model: stored.TensorFile) -> Self:
@@ -59,7 +70,7 @@ class MotionNet(nn.Module):
         with stored.reading(model.path):
             about = model.description
             require("pose_encoder" in about, f"{model.path}: has no pose network")
-            network = cls(Encoder(EncoderSpec.from_json(about["pose_encoder"])), about["guided"])
+            network = cls(Encoder(EncoderSpec.from_json(about["pose_encoder"])), about["guided_pose"])
         for name, part in (("encoder", network.encoder), ("head", network.head)):
             load_weights(part, stored.under(f"pose.{name}.", model.tensors), model.path, f"pose {name}")
         return network.eval()

@@ -11,9 +11,9 @@ from ppgeo.training.order import Batch
 from ppgeo.training.task import Metrics
 
 
-def targets_of(clips: Tensor) -> Tensor:
-    """Of frames (B, T, ...), those with a neighbour on each side; of a bare pair, the first."""
-    return clips[:, 1:-1] if clips.shape[1] > 2 else clips[:, :1]
+def target_of(clips: Tensor) -> Tensor:
+    """Clips (B, T, ...) are the previous frame if T is 3, then the target, then the next frame."""
+    return clips[:, -2]
 
 
 def clip_loss(
@@ -27,23 +27,15 @@ def clip_loss(
 ) -> tuple[Tensor, Metrics]:
     """`clips` (B, T, 3, H, W) are the clean frames, `motion` (B, T - 1, 6) is `next_from_current`."""
 
-    def per_target(to_previous: Tensor, to_next: Tensor) -> Tensor:
-        """Values for each pair (B, T - 1, ...) to values for each target's sources (B * targets, S, ...)."""
-        if clips.shape[1] == 2:
-            return to_next
-        return torch.stack([to_previous[:, :-1], to_next[:, 1:]], 2).flatten(0, 1)
+    def per_source(to_previous: Tensor, to_next: Tensor) -> Tensor:
+        return torch.cat([to_previous[:, :-1], to_next[:, -1:]], 1)
 
-    targets = targets_of(clips)
     views = Views(
-        target=targets.flatten(0, 1),
-        sources=per_target(clips[:, :-1], clips[:, 1:]),
-        source_from_target=per_target(invert(motion), motion),
-        camera=camera.repeat_interleave(targets.shape[1], 0),
-        mask=batch["mask"].repeat_interleave(targets.shape[1], 0),
+        target_of(clips), per_source(clips[:, :-1], clips), per_source(invert(motion), motion), camera, batch["mask"]
     )
     loss, metrics = view_synthesis_loss(views, disparities, smooth)
     sparse, metrics["track_error_px"] = track_loss(
-        views, disparities[0], per_target(batch["tracks"].roll(2, -1), batch["tracks"])
+        views, disparities[0], per_source(batch["tracks"].roll(2, -1), batch["tracks"])
     )
     return loss + track_weight * sparse if track_weight else loss, metrics
 

@@ -3,7 +3,7 @@ from typing import Literal
 
 from ppgeo.errors import require, require_positive
 
-Ingredient = Literal["tracks", "rotation", "turns", "prior", "imitation"]
+Ingredient = Literal["tracks", "solved-motion", "turns", "prior", "imitation"]
 
 
 @dataclass(frozen=True)
@@ -12,8 +12,8 @@ class PretrainConfig:
     """geometry: depth, pose and camera. motion: the encoder, taught by this run's geometry or by --init."""
     recipe: Literal["guided", "paper"] = "guided"
     """guided also learns from corner tracks and a driving prior; paper is the published objective."""
-    encoder: str = "resnet34"
-    """The timm model to pretrain."""
+    encoder: str | None = None
+    """The timm model to pretrain. Default: resnet34, or that of --init."""
     init: str | None = None
     """A SOURCE to start from. Default: ImageNet weights."""
     steps: int | None = None
@@ -32,6 +32,8 @@ class PretrainConfig:
     """The chance that a clip is shown in gray."""
     without: tuple[Ingredient, ...] = ()
     """Ingredients of the guided recipe to leave out, for ablations."""
+    trust_teacher: bool = False
+    """Run stage 2 even if stage 1 fails its health checks."""
     checkpoint_every: int | None = None
     """Steps between checkpoints. There is always one every five minutes."""
     seed: int = 0

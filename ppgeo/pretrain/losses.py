@@ -124,7 +124,7 @@ def smoothness_loss(disparity: Tensor, image: Tensor) -> Tensor:
 
 
 def track_loss(views: Views, disparity: Tensor, tracks: Tensor) -> tuple[Tensor, Tensor]:
-    """Mean log(1 + error) of `tracks` (B, S, N, 4) from the target to each source, and their typical error in pixels."""
+    """Mean log(1 + error) of `tracks` (B, S, N, 4) from the target to each source, and that in pixels."""
     height, width = views.target.shape[2:]
     valid = tracks[..., 0].isfinite()
     x, y, seen_x, seen_y = tracks.nan_to_num(0.5)[:, :, None].unbind(-1)

@@ -1,14 +1,12 @@
 """Stage 2 (Wu et al., ICLR 2023): an encoder learns to predict the coming motion from one frame."""
 
-from dataclasses import asdict
-
 import torch
-from einops import rearrange
 from torch import Tensor
 
-from ppgeo.encoders.augment import change_looks
+from ppgeo.encoders.augment import change_looks, uniform
+from ppgeo.encoders.export import describe
 from ppgeo.hardware import float32, to_float
-from ppgeo.pose.camera import view_units
+from ppgeo.pose.camera import pixel_centres, sample, view_units
 from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.clip_loss import clip_loss, summarise_losses
 from ppgeo.pretrain.flips import flip_some
@@ -20,24 +18,30 @@ from ppgeo.training.order import Batch
 from ppgeo.training.task import Metrics, Task
 
 
+def _jitter(images: Tensor) -> Tensor:
+    """Zooms and slides frames (B, 3, H, W) a little: the road ahead bends the same, wherever the camera sits."""
+    zoom, right, down = (uniform(len(images), -most, most, images.device)[:, None, None] for most in (0.1, 0.02, 0.06))
+    x, y = pixel_centres(images.shape[2:], images.device)
+    with float32(images.device):
+        return sample(images, *torch.broadcast_tensors(x + zoom * (x - 0.5) + right, y + zoom * (y - 0.5) + down))
+
+
 class MotionTask(Task):
     model: MotionNet
 
-    def __init__(
-        self, model: MotionNet, teacher: Teacher, recipe: Recipe, gap: float, grayscale: float, recordings: list[Json]
-    ) -> None:
+    def __init__(self, model: MotionNet, teacher: Teacher, recipe: Recipe, gap: float, grayscale: float) -> None:
         """The network predicts the motion during `gap` seconds: one frame cannot show how long its pair took."""
         super().__init__()
         self.model, self.teacher, self.recipe, self.gap, self.grayscale = model, teacher, recipe, gap, grayscale
-        self.recordings = recordings
 
     def forward(self, batch: Batch) -> tuple[Tensor, Metrics]:
         recipe, batch = self.recipe, self.teacher.annotate(batch)
         if self.training and recipe.flips:
             batch = flip_some(batch)
         clips = to_float(batch["frames"])
-        shown = change_looks(clips[:, :-1], self.grayscale) if self.training else clips[:, :-1]
-        predicted = self.model(rearrange(shown, "b t c h w -> (b t) c h w")).unflatten(0, (len(clips), -1))
+        shown = (change_looks(clips[:, :-1], self.grayscale) if self.training else clips[:, :-1]).flatten(0, 1)
+        shown = _jitter(shown) if self.training and recipe.jitter else shown
+        predicted = self.model(shown.contiguous(memory_format=torch.channels_last)).unflatten(0, (len(clips), -1))
         with float32(clips.device):
             units = view_units(batch["camera"], clips.shape[-2:])[:, None]
             motion = predicted * (batch["seconds"][..., None] / self.gap) / (units if recipe.prior else 1)
@@ -54,10 +58,4 @@ class MotionTask(Task):
         return summarise_losses(means) | yaw_figures(means)
 
     def describe(self) -> Json:
-        return {
-            "kind": "motion",
-            "encoder": asdict(self.model.encoder.spec),
-            "guided": self.recipe.prior,
-            "gap": self.gap,
-            "recordings": self.recordings,
-        }
+        return describe(self.model.encoder) | {"kind": "motion", "guided": self.recipe.prior, "gap": self.gap}

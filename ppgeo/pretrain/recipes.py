@@ -11,15 +11,16 @@ class Recipe:
     """Start from a straight drive, with one camera for each recording; else predict the camera from the frames."""
     scales: int
     """Depth scales in stage 1's photometric loss."""
-    targets_per_clip: int
-    """Neighbouring targets share the pose passes between them."""
     motion_clip: int
     """Frames in a stage-2 sample: the target, the next frame and, if 3, the previous one."""
     track_weight: float
-    rotation_weight: float
+    solved_weight: float
+    """Of regressing the motion solved from tracks. Above zero, that motion also drives the warp."""
     imitation_weight: float
     favour_turns: bool
     flips: bool
+    jitter: bool
+    """Show stage 2 its frame as from a slightly different mount."""
     geometry_rate: float
     motion_rate: float
     cyclic: bool
@@ -28,34 +29,34 @@ class Recipe:
 GUIDED = Recipe(
     prior=True,
     scales=1,
-    targets_per_clip=3,
     motion_clip=2,
     track_weight=0.05,
-    rotation_weight=10.0,
+    solved_weight=10.0,
     imitation_weight=10.0,
     favour_turns=True,
     flips=True,
-    geometry_rate=3e-4,
+    jitter=True,
+    geometry_rate=6e-4,
     motion_rate=4e-4,
     cyclic=False,
 )
 PAPER = Recipe(
     prior=False,
     scales=4,
-    targets_per_clip=1,
     motion_clip=3,
     track_weight=0.0,
-    rotation_weight=0.0,
+    solved_weight=0.0,
     imitation_weight=0.0,
     favour_turns=False,
     flips=False,
+    jitter=False,
     geometry_rate=1e-4,
     motion_rate=1e-4,
     cyclic=True,
 )
 _INGREDIENT_FIELDS = {
     "tracks": "track_weight",
-    "rotation": "rotation_weight",
+    "solved-motion": "solved_weight",
     "turns": "favour_turns",
     "prior": "prior",
     "imitation": "imitation_weight",

@@ -1,61 +1,62 @@
 """Runs the two stages through the training loop."""
 
 import logging
-import math
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import nn
 
 from ppgeo import stored
 from ppgeo.datasets import images
-from ppgeo.datasets.arrays import Array
 from ppgeo.datasets.clips import Shards
 from ppgeo.depth.network import inverse_depth
-from ppgeo.encoders.encoder import require_known
 from ppgeo.encoders.models import read_model
-from ppgeo.encoders.sources import for_pretraining
-from ppgeo.errors import require
+from ppgeo.errors import UserError, require
 from ppgeo.files import StrPath
 from ppgeo.hardware import to_float
 from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.config import PretrainConfig
+from ppgeo.pretrain.course import Course, course_for
 from ppgeo.pretrain.geometry import GeometryTask
 from ppgeo.pretrain.health import MIN_STEPS_TO_JUDGE, find_faults
 from ppgeo.pretrain.motion import MotionTask
+from ppgeo.pretrain.networks import Geometry
 from ppgeo.pretrain.recipes import recipe_for
-from ppgeo.pretrain.start import fresh_geometry, stored_geometry
+from ppgeo.pretrain.start import Start, steps_trained, stored_geometry
 from ppgeo.pretrain.teacher import Teacher
-from ppgeo.training.checkpoint import State
+from ppgeo.training.checkpoint import LAST_NAME, State, read_state
 from ppgeo.training.loop import train
-from ppgeo.training.order import Batch, Indices, Samples
+from ppgeo.training.order import Samples
 from ppgeo.training.run import claim, start_accelerator
-from ppgeo.training.task import Plan, Task
+from ppgeo.training.task import Task
+from ppgeo.training.validation import validate
 from ppgeo.viz.curves import save_curves
 from ppgeo.viz.depth import beside_depth
 
 log = logging.getLogger(__name__)
-DEFAULT_EPOCHS = {"geometry": 30, "motion": 20}
-TIME_SHARES = {"geometry": 0.45, "motion": 0.55}
-MAX_VALIDATION_TARGETS = 1500
+FITTING_SHARE = 0.25
+"""Of a warm start, the part in which only what the file lacked is trained."""
+WARM_RATE_FACTOR = 0.3
 
 
 def run_pretraining(
     shards: StrPath, out: StrPath, config: PretrainConfig = PretrainConfig(), overwrite: bool = False
 ) -> stored.Json:
     """Pretrains on a shards folder into the run folder `out`, or continues it. Returns each stage's figures."""
-    require_known(config.encoder)
     run = _Run(Shards(shards), Path(out), config)
+    stages = ["geometry", "motion"] if config.stage == "both" else [config.stage]
+    if stages == ["motion"]:
+        run.teacher_file()
     settings = asdict(config) | {"shards": run.shards.fingerprint(), "without": sorted(config.without)}
-    del settings["checkpoint_every"], settings["stage"]
+    del settings["checkpoint_every"], settings["stage"], settings["trust_teacher"]
     by_stage = {"geometry": {key: value for key, value in settings.items() if key != "encoder"}, "motion": settings}
     result: stored.Json = {"run": str(out)}
-    with claim(run.folder, {stage: by_stage[stage] for stage in run.stages}, overwrite):
-        for stage in run.stages:
+    with claim(run.folder, {stage: by_stage[stage] for stage in stages}, overwrite):
+        for stage in stages:
             torch.manual_seed(config.seed)
             result[stage] = run.geometry() if stage == "geometry" else run.motion()
     return result
@@ -64,89 +65,113 @@ def run_pretraining(
 class _Run:
     def __init__(self, shards: Shards, folder: Path, config: PretrainConfig) -> None:
         self.shards, self.folder, self.config, self.recipe = shards, folder, config, recipe_for(config)
-        self.stages = ["geometry", "motion"] if config.stage == "both" else [config.stage]
-        self.scheme = "random" if config.init and config.init.startswith("random") else "imagenet"
+        self.start = Start(config, shards.recordings)
+        self.first_course = course_for("geometry", shards, config, self.recipe)
 
     def geometry(self) -> stored.Json:
-        config, recipe, recordings = self.config, self.recipe, self.shards.recordings
-        task = GeometryTask(fresh_geometry(self.scheme, recordings, recipe), recipe, recordings, config.grayscale)
-        targets = max(n for n in range(1, recipe.targets_per_clip + 1) if config.batch_size % n == 0)
-        result = self._train("geometry", task, targets + 2, recipe.geometry_rate, partial(self._draw_depth, task))
-        if result["steps"] < MIN_STEPS_TO_JUDGE:
+        course, warm = self.first_course, self.start.geometry_file
+        model, missing = self.start.geometry(self.recipe)
+        task = self._geometry_task(model, steps_trained(warm) if warm else 0)
+        if warm:
+            plan = replace(course.plan, validate_first=True)
+            if missing:
+                log.info("%s: has no %s; fitting that first", warm.path, " and no ".join(missing))
+                self._fit(task, list(missing.values()), replace(course, plan=plan.shortened(FITTING_SHARE)))
+                plan = plan.shortened(1 - FITTING_SHARE)
+            course = replace(
+                course,
+                plan=replace(plan, learning_rate=self.config.learning_rate or WARM_RATE_FACTOR * plan.learning_rate),
+            )
+
+        def check(state: State) -> None:
+            self._draw_depth(model, course.validation)
+            if task.earlier_steps + state.step >= MIN_STEPS_TO_JUDGE:
+                for fault in find_faults(state.history[-1]):
+                    log.warning("step %d: %s", state.step, fault)
+
+        result = self._train("geometry", task, course, check)
+        if task.earlier_steps + result["steps"] < MIN_STEPS_TO_JUDGE:
             return result | {"health": "too short to judge"}
         return result | {"health": "; ".join(find_faults(result["best"])) or "ok"}
 
     def motion(self) -> stored.Json:
-        config, recipe, shards = self.config, self.recipe, self.shards
-        geometry = stored_geometry(read_model(self.folder, "geometry"), shards.recordings)
-        model = MotionNet(for_pretraining(f"{self.scheme}:{config.encoder}", shards.manifest.size), recipe.prior)
+        recipe, shards, file = self.recipe, self.shards, self.teacher_file()
+        geometry = stored_geometry(file, shards.recordings)
+        if not (self.config.trust_teacher or (self.folder / "motion" / LAST_NAME).exists()):
+            self._examine(geometry, file)
+        model = MotionNet(self.start.encoder(), recipe.prior)
+        model.encoder.recordings = geometry.describe(shards.recordings)["recordings"]
         gap = float(np.median([recording.gap for recording in shards.recordings]))
         with closing(
             Teacher(geometry, len(shards.index), shards.manifest.size, recipe.motion_clip, self.folder)
         ) as teacher:
-            task = MotionTask(
-                model, teacher, recipe, gap, config.grayscale, geometry.describe_recordings(shards.recordings)
-            )
-            return self._train("motion", task, recipe.motion_clip, recipe.motion_rate, lambda validation: None)
+            task = MotionTask(model, teacher, recipe, gap, self.config.grayscale)
+            return self._train("motion", task, course_for("motion", shards, self.config, recipe), lambda state: None)
 
-    def _train(self, stage: str, task: Task, length: int, rate: float, draw: Callable[[Samples], None]) -> stored.Json:
-        config, shards, folder = self.config, self.shards, self.folder / stage
-        targets = max(1, length - 2)
-        starts, held_out = (shards.clip_starts(length, validation) for validation in (False, True))
-        require(len(starts), f"{shards.folder}: has no {length} consecutive frames to train on; ingest more footage")
-        if not len(held_out):
-            log.warning(
-                "%s: too little footage to hold any out; validation figures are on training frames", shards.folder
+    def teacher_file(self) -> stored.TensorFile:
+        if state := read_state(self.folder / "geometry"):
+            require(state.finished, f"{self.folder}: its geometry stage is not finished; continue that first")
+            return read_model(self.folder, "geometry")
+        if self.start.geometry_file is None:
+            raise UserError(
+                f"{self.folder}: has no geometry stage to learn from; train that first, or name one with --init"
             )
-        # Clips overlap; these have each target once.
-        checked = (held_out if len(held_out) else starts)[::targets]
-        frames_per_step = config.batch_size * config.accumulate * start_accelerator().num_processes
-        steps = config.steps or math.ceil((config.epochs or DEFAULT_EPOCHS[stage]) * len(starts) / frames_per_step)
-        share = TIME_SHARES[stage] if len(self.stages) > 1 else 1.0
-        seconds = config.minutes and 60 * config.minutes * share
-        # Short runs validate on less, and less often, so that it stays a small part of them.
-        effort = seconds * 4 if seconds else steps
-        checked = checked[:: math.ceil(len(checked) * targets / min(MAX_VALIDATION_TARGETS, max(24, effort)))]
-        plan = Plan(
-            batch_size=config.batch_size // targets,
-            learning_rate=config.learning_rate or rate,
-            steps=None if seconds else steps,
-            seconds=seconds,
-            cyclic=self.recipe.cyclic,
-            validations=int(np.clip(math.sqrt(effort) / 6, 1, 30)),
-            checkpoint_every=config.checkpoint_every,
-            accumulate=config.accumulate,
-            seed=config.seed,
-        )
-        if self.recipe.favour_turns:
-            starts = shards.favouring_turns(starts, length)
-        training, validation = (
-            Samples(len(some), partial(_read_clips, shards, some, length)) for some in (starts, checked)
-        )
+        return self.start.geometry_file
 
+    def _geometry_task(self, model: Geometry, earlier_steps: int) -> GeometryTask:
+        return GeometryTask(model, self.recipe, self.shards.recordings, self.config.grayscale, earlier_steps)
+
+    def _examine(self, teacher: Geometry, file: stored.TensorFile) -> None:
+        own = read_state(self.folder / "geometry")
+        if max(steps_trained(file), own.step if own else 0) < MIN_STEPS_TO_JUDGE:
+            log.info("%s: was trained too briefly to judge as a teacher", file.path)
+            return
+        faults = find_faults(
+            validate(self._geometry_task(teacher, 0), self.first_course.validation, self.first_course.plan.batch_size)
+        )
+        require(not faults, f"{file.path}: is no fit teacher: {'; '.join(faults)}. --trust-teacher uses it anyway")
+
+    def _fit(self, task: GeometryTask, parts: list[nn.Module], course: Course) -> None:
+        """Trains `parts` with everything else held, BatchNorm statistics included, and keeps the best."""
+        model, folder = task.model, self.folder / "geometry" / "fitting"
+        new = {parameter for part in parts for parameter in part.parameters()}
+        held = [parameter for parameter in model.parameters() if parameter.requires_grad and parameter not in new]
+        encoders = [net.encoder for net in (model.depth, model.pose) if net not in parts]
+        for encoder in encoders:
+            encoder.freeze("frozen")
+        for parameter in held:
+            parameter.requires_grad_(False)
+        train(task, course.training, course.validation, course.plan, folder)
+        model.load_state_dict(read_model(folder / stored.BEST_NAME).tensors)
+        for encoder in encoders:
+            encoder.freeze("unfrozen")
+        for parameter in held:
+            parameter.requires_grad_(True)
+
+    def _train(self, stage: str, task: Task, course: Course, on_validation: Callable[[State], None]) -> stored.Json:
         def report(state: State) -> None:
-            save_curves(state.history, ("loss", "photometric_ratio", "track_error_px"), folder / "curves.png")
-            draw(validation)
+            save_curves(
+                state.history, ("loss", "photometric_ratio", "track_error_px"), self.folder / stage / "curves.png"
+            )
+            on_validation(state)
 
-        state = train(task, training, validation, plan, folder, report)
+        if not course.held_out:
+            log.warning("%s: too little footage to hold any out; validating on training frames", self.shards.folder)
+        state = train(task, course.training, course.validation, course.plan, self.folder / stage, report)
         return {
             "steps": state.step,
             "seconds": round(state.seconds, 1),
-            "frames_per_second": round(state.step * frames_per_step / state.seconds, 1),
+            "frames_per_second": round(state.step * course.frames_per_step / state.seconds, 1),
             "skipped_steps": state.skipped,
-            "validated_on": "held-out frames" if len(held_out) else "training frames",
+            "validated_on": "held-out frames" if course.held_out else "training frames",
             "best": state.best,
         }
 
     @torch.no_grad()
-    def _draw_depth(self, task: GeometryTask, validation: Samples) -> None:
+    def _draw_depth(self, model: Geometry, validation: Samples) -> None:
         batch = validation.read(np.linspace(0, validation.count - 1, 4).astype(np.int64))
         frames = batch["frames"][:, 1]
-        disparity = task.model.depth(to_float(frames.to(start_accelerator().device)))[0]
+        disparity = model.depth(to_float(frames.to(start_accelerator().device)))[0]
         depths = np.where(batch["mask"], 1 / inverse_depth(disparity)[:, 0].cpu().numpy(), np.nan)
         rows = [beside_depth(frame, depth) for frame, depth in zip(frames.numpy(), depths, strict=True)]
         images.save(self.folder / "geometry" / "depth.png", np.vstack(rows))
-
-
-def _read_clips(shards: Shards, starts: Array, length: int, indices: Indices) -> Batch:
-    return shards.read(starts[indices], length)

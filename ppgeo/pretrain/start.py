@@ -1,75 +1,136 @@
-"""The networks that a run starts from."""
+"""The networks that a run starts from: ImageNet, random, or someone's earlier work."""
 
 from collections import defaultdict
 from statistics import median
+
+from torch import nn
 
 from ppgeo import stored
 from ppgeo.datasets.framing import Camera, Framing, same_mount
 from ppgeo.datasets.manifest import Recording
 from ppgeo.depth.network import DepthNet
-from ppgeo.encoders.models import load_weights
-from ppgeo.encoders.sources import for_pretraining
+from ppgeo.encoders.encoder import Encoder, EncoderSpec, require_known
+from ppgeo.encoders.models import load_weights, read_model
+from ppgeo.encoders.sources import for_pretraining, is_named
+from ppgeo.errors import require
 from ppgeo.pose.camera import IntrinsicsNet, RecordingCameras
 from ppgeo.pose.network import MotionNet
-from ppgeo.pretrain.geometry import Geometry
+from ppgeo.pretrain.config import PretrainConfig
+from ppgeo.pretrain.networks import Geometry
 from ppgeo.pretrain.recipes import Recipe
 
-GEOMETRY_BACKBONE = "resnet18"
+GEOMETRY_BACKBONE, DEFAULT_ENCODER = "resnet18", "resnet34"
+FOREIGN_STEPS = 100_000
+"""How long another project's model is taken to have been trained."""
 
 
-def fresh_geometry(scheme: str, recordings: list[Recording], recipe: Recipe) -> Geometry:
-    """`scheme` is "imagenet" or "random"."""
-    guided = recipe.prior
-    depth, pose = (for_pretraining(f"{scheme}:{GEOMETRY_BACKBONE}", recordings[0].framing.size) for _ in range(2))
-    cameras = _recording_cameras(recordings, {}) if guided else IntrinsicsNet(pose.width)
-    return Geometry(
-        DepthNet(depth, guided),
-        MotionNet(pose.to_pairs(differences=guided), guided),
-        cameras,
-        guided,
-        recipe.rotation_weight > 0,
-    )
+class Start:
+    """What `--init` offers to each stage."""
+
+    def __init__(self, config: PretrainConfig, recordings: list[Recording]) -> None:
+        init, self.recordings, self.size = config.init, recordings, recordings[0].framing.size
+        self.scheme, self.geometry_file, offered = "imagenet", None, None
+        if init and is_named(init):
+            self.scheme, offered = init.split(":", 1)
+        elif init:
+            latest = read_model(init)
+            if latest.description.get("kind") != "geometry":
+                with stored.reading(latest.path):
+                    offered = latest.description["encoder"]["name"]
+            if (
+                not offered
+                or latest.description.get("has_geometry")
+                or latest.path.parent.with_name("geometry").is_dir()
+            ):
+                self.geometry_file = read_model(init, "geometry")
+        name = config.encoder or offered or DEFAULT_ENCODER
+        require_known(name)
+        require(
+            offered in (None, name.partition(".")[0], name), f"{init}: is a {offered}, but --encoder asks for a {name}"
+        )
+        self.encoder_source = init if init and offered else f"imagenet:{name}"
+
+    def encoder(self) -> Encoder:
+        encoder = for_pretraining(self.encoder_source, self.size)
+        require(encoder.spec.channels == 3, f"{self.encoder_source}: is a gray encoder; start from the RGB one")
+        return encoder
+
+    def geometry(self, recipe: Recipe) -> tuple[Geometry, dict[str, nn.Module]]:
+        """Stage 1's networks and, in a warm start, those of its parts that the file lacked, by name."""
+        file, guided, missing = self.geometry_file, recipe.prior, dict[str, nn.Module]()
+        if file and stored.under("depth.", file.tensors):
+            depth = DepthNet.from_model(file)
+        else:
+            depth = missing["depth network"] = DepthNet(self._backbone(), guided)
+        if file and stored.under("pose.head.", file.tensors):
+            pose = MotionNet.from_model(file)
+        elif file and stored.under("pose.encoder.", file.tensors):
+            pose = MotionNet(Encoder(EncoderSpec.from_json(file.description["pose_encoder"])), guided)
+            load_weights(pose.encoder, stored.under("pose.encoder.", file.tensors), file.path, "pose encoder")
+            missing["pose head"] = pose.head
+        else:
+            pose = missing["pose network"] = MotionNet(self._backbone().to_pairs(differences=guided), guided)
+        cameras = _recording_cameras(self.recordings, file) if guided else _intrinsics(pose, file)
+        if not (file and (_knows_all(file, self.recordings) if guided else _has_intrinsics(file))):
+            missing["camera"] = cameras
+        return Geometry(depth, pose, cameras, recipe.solved_weight > 0), missing if file else {}
+
+    def _backbone(self) -> Encoder:
+        return for_pretraining(f"{self.scheme}:{GEOMETRY_BACKBONE}", self.size)
 
 
-def stored_geometry(model: stored.TensorFile, recordings: list[Recording]) -> Geometry:
-    """A whole stage-1 model for `recordings`. Those it has not met keep the camera that ingest found."""
-    depth, pose = DepthNet.from_model(model), MotionNet.from_model(model)
-    cameras: RecordingCameras | IntrinsicsNet
-    if stored.under("cameras.focal.", model.tensors):
-        cameras = IntrinsicsNet(pose.encoder.width)
-        load_weights(cameras, stored.under("cameras.", model.tensors), model.path, "intrinsics network")
-    else:
-        with stored.reading(model.path):
-            known = {
-                r["id"]: Camera(**r["camera"]).uncropped(Framing.from_json(r["framing"]).crop).fx
-                for r in model.description["recordings"]
-            }
-        cameras = _recording_cameras(recordings, known)
-    return Geometry(depth, pose, cameras, model.description["guided"], model.description["uses_tracks"])
+def stored_geometry(file: stored.TensorFile, recordings: list[Recording]) -> Geometry:
+    """A whole stage-1 model, with nothing random in it. Recordings it has not met keep ingest's camera."""
+    depth, pose = DepthNet.from_model(file), MotionNet.from_model(file)
+    cameras = _intrinsics(pose, file) if _has_intrinsics(file) else _recording_cameras(recordings, file)
+    return Geometry(depth, pose, cameras, bool(file.description.get("uses_tracks")))
 
 
-def _recording_cameras(recordings: list[Recording], known: dict[str, float]) -> RecordingCameras:
-    """`known` are focal lengths learnt before, by recording id, in frame widths.
+def steps_trained(file: stored.TensorFile) -> int:
+    about = file.description
+    with stored.reading(file.path):
+        return int(about["earlier_steps"] + about["validation"]["step"]) if "validation" in about else FOREIGN_STEPS
 
-    Only turns reveal a focal length, so recordings that seem to come from one camera share theirs.
-    """
+
+def _has_intrinsics(file: stored.TensorFile) -> bool:
+    return bool(stored.under("cameras.focal.", file.tensors))
+
+
+def _knows_all(file: stored.TensorFile, recordings: list[Recording]) -> bool:
+    return {recording.id for recording in recordings} <= {known["id"] for known in file.description["recordings"]}
+
+
+def _intrinsics(pose: MotionNet, file: stored.TensorFile | None) -> IntrinsicsNet:
+    network = IntrinsicsNet(pose.encoder.width)
+    if file and _has_intrinsics(file):
+        load_weights(network, stored.under("cameras.", file.tensors), file.path, "intrinsics network")
+    return network
+
+
+def _recording_cameras(recordings: list[Recording], file: stored.TensorFile | None) -> RecordingCameras:
+    """Only turns reveal a focal length, so recordings that seem to come from one camera share theirs."""
+    learnt = {}
+    if file:
+        with stored.reading(file.path):
+            for known in file.description["recordings"]:
+                learnt[known["id"]] = Camera(**known["camera"]).uncropped(Framing.from_json(known["framing"]).crop).fx
     cameras = [recording.camera.uncropped(recording.framing.crop) for recording in recordings]
-    leaders, lenses = list[int](), list[int]()
-    for number, recording in enumerate(recordings):
+    leaders, lenses, measured = list[int](), list[int](), defaultdict[int, list[float]](list)
+    for number, (recording, camera) in enumerate(zip(recordings, cameras, strict=True)):
         alike = (
             i
             for i in leaders
-            if recordings[i].framing.fits(recording.framing.frame_size) and same_mount(cameras[i], cameras[number])
+            if recordings[i].framing.fits(recording.framing.frame_size) and same_mount(cameras[i], camera)
         )
         lenses.append(next(alike, number))
-        leaders += [number] * (lenses[-1] == number)
-    measured = defaultdict(list)
-    for recording, camera, lens in zip(recordings, cameras, lenses, strict=True):
+        if lenses[-1] == number:
+            leaders.append(number)
         if recording.focal_source != "assumed":
-            measured[lens].append(camera.fx)
+            measured[lenses[-1]].append(camera.fx)
     starts = [
-        known.get(r.id, median(measured[lens]) if measured[lens] and r.focal_source == "assumed" else camera.fx)
-        / camera.fx
-        for r, camera, lens in zip(recordings, cameras, lenses, strict=True)
+        1.0
+        if recording.focal_source != "assumed"
+        else learnt.get(recording.id, median(measured[lens] or [camera.fx])) / camera.fx
+        for recording, camera, lens in zip(recordings, cameras, lenses, strict=True)
     ]
     return RecordingCameras(lenses, starts, [not measured[lens] for lens in lenses])

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from ppgeo.hardware import channels_last, to_float
-from ppgeo.pretrain.geometry import Geometry
+from ppgeo.pretrain.networks import Geometry
 from ppgeo.training.order import Batch
 
 _GROUP = 6
@@ -47,7 +47,7 @@ class Teacher:
         }
 
     def _compute(self, batch: Batch, keys: np.ndarray, rows: np.ndarray) -> None:
-        part = {name: batch[name][rows] for name in ("frames", "camera", "recording", "guide", "confidence")}
+        part = {name: batch[name][rows] for name in ("frames", "camera", "recording", "guide", "confidence", "tracks")}
         if not self.count:
             channels_last(self.model, part["frames"].device)
         disparities, motion, _, camera = self.model(to_float(part["frames"]), part)

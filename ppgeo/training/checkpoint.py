@@ -50,12 +50,17 @@ def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> S
         return State(**file.description["state"])
 
 
-def finished_state(folder: Path) -> State | None:
-    """The final state of the training in `folder`, if it has ended."""
+def read_state(folder: Path) -> State | None:
     if not (path := folder / LAST_NAME).exists():
         return None
     with stored.reading(path):
-        state = State(**stored.read_tensors(path, "model").description["state"])
-    if state.finished:
-        log.info("%s: already finished", folder)
-    return state if state.finished else None
+        return State(**stored.read_tensors(path, "model").description["state"])
+
+
+def finished_state(folder: Path) -> State | None:
+    """The final state of the training in `folder`, if it has ended."""
+    state = read_state(folder)
+    if state is None or not state.finished:
+        return None
+    log.info("%s: already finished", folder)
+    return state

@@ -7,7 +7,6 @@ import os
 import signal
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -16,20 +15,20 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.tracking import TensorBoardTracker
-from accelerate.utils import gather_object
 from torch import Tensor, nn
 
 from ppgeo import stored
 from ppgeo.errors import require
 from ppgeo.files import write_text
-from ppgeo.hardware import autocast, channels_last, reuse_freed_memory
+from ppgeo.hardware import channels_last, reuse_freed_memory
 from ppgeo.progress import progress
 from ppgeo.training import checkpoint
 from ppgeo.training.checkpoint import LAST_NAME, State
 from ppgeo.training.optimizer import AdamW
-from ppgeo.training.order import Batch, SampleOrder, Samples, batches
+from ppgeo.training.order import Batch, SampleOrder, Samples, batches, to_device
 from ppgeo.training.run import start_accelerator
 from ppgeo.training.task import Metrics, Plan, Task
+from ppgeo.training.validation import validate
 
 log = logging.getLogger(__name__)
 LOG_EVERY_STEPS = 20
@@ -86,6 +85,8 @@ class _Loop:
         self.task.train()
         if self.is_main:
             self.tracker.start()
+        if plan.validate_first and not state.best:
+            self._validate()
         started, saved_at = time.monotonic() - state.seconds, state.seconds
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
         share = plan.share_done(state.step, state.seconds)
@@ -116,7 +117,7 @@ class _Loop:
 
     def _step(self, stream: Iterator[Batch], rate: float) -> None:
         plan, state = self.plan, self.state
-        batches = [self._to_device(next(stream)) for _ in range(plan.accumulate)]
+        batches = [to_device(next(stream), self.device) for _ in range(plan.accumulate)]
         # Seeding every step leaves no random state to save.
         _seed((plan.seed, state.step, self.accelerator.process_index), self.device)
         self.optimizer.set_rate(rate)
@@ -137,10 +138,6 @@ class _Loop:
             torch._foreach_copy_(statistics, kept.split([len(buffer) for buffer in statistics]))
         self.recent.append({"loss": loss.detach(), **metrics, "skipped": failed.float()})
         state.step += 1
-
-    def _to_device(self, batch: Batch) -> Batch:
-        # Sample numbers stay on the host, where caches look them up.
-        return {k: v if k == "frame" else v.to(self.device, non_blocking=True) for k, v in batch.items()}
 
     def _agree(self, seconds: float, signals: list[int]) -> tuple[float, bool]:
         """One clock and one decision to stop for all ranks."""
@@ -167,30 +164,19 @@ class _Loop:
         self._record("train", figures)
         return {"step": str(self.state.step)} | {name: f"{value:.3g}" for name, value in list(figures.items())[:3]}
 
-    @torch.no_grad()
     def _validate(self) -> None:
-        self.task.eval()
-        rank, ranks, size = self.accelerator.process_index, self.accelerator.num_processes, self.plan.batch_size
-        if ranks > 1:  # Each rank's BatchNorm has drifted by its own last batch.
+        if self.accelerator.num_processes > 1:  # Each rank's BatchNorm has drifted by its own last batch.
             for buffer in self.task.model.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        sums: dict[str, Tensor | float] = defaultdict(float)
-        for start in range(rank * size, self.validation.count, ranks * size):
-            indices = np.arange(start, min(start + size, self.validation.count))
-            with autocast(self.device):
-                loss, metrics = self.task(self._to_device(self.validation.read(indices)))
-            for name, value in {"loss": loss, **metrics}.items():
-                sums[name] += value.double() * len(indices)
-        shares = gather_object([{name: float(value) for name, value in sums.items()}])
-        means = {name: sum(share.get(name, 0) for share in shares) / self.validation.count for name in shares[0]}
-        figures, state = self.task.summarise(means), self.state
+        figures, state = validate(self.task, self.validation, self.plan.batch_size), self.state
         require(
             math.isfinite(figures["loss"]), f"{self.folder}: the validation loss is not finite at step {state.step}"
         )
         self._record("validation", figures)
         state.stale += 1
         score = "score" if "score" in figures else "loss"
-        if not state.best or figures[score] < state.best[score]:
+        scores = [row[score] for row in state.history if row["split"] == "validation"]
+        if figures[score] <= min(scores[0], min(scores) * (1 + self.plan.tie_margin)):
             state.best, state.stale = figures | {"step": state.step}, 0
             if self.is_main:
                 weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.task.model.state_dict().items()}

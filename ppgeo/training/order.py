@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -52,6 +53,11 @@ class _Steps(Dataset[Batch]):
             return self.samples.read(self.order.indices(step, self.rank))
         except UserError as error:  # Raised in a worker, it would arrive wrapped in a traceback.
             return error
+
+
+def to_device(batch: Batch, device: torch.device) -> Batch:
+    # Frame numbers stay on the host, where caches look them up.
+    return {name: value if name == "frame" else value.to(device, non_blocking=True) for name, value in batch.items()}
 
 
 def batches(samples: Samples, order: SampleOrder, rank: int, first_step: int, workers: int) -> Iterator[Batch]:

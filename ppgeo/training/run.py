@@ -64,5 +64,6 @@ def require_same(old: stored.Json, new: stored.Json, folder: Path) -> None:
     changes = [f"{key} was {old.get(key)}, now {new[key]}" for key in new if old.get(key) != new[key]]
     require(
         not changes,
-        f"{folder}: was begun with other settings ({'; '.join(changes)}); choose a new folder, or pass --overwrite to replace it",
+        f"{folder}: was begun with other settings ({'; '.join(changes)}); "
+        "choose a new folder, or pass --overwrite to replace it",
     )

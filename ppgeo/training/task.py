@@ -1,6 +1,7 @@
 """What the loop needs from anything it trains."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -44,12 +45,20 @@ class Plan:
     """The published triangular schedule, in place of one warm-up and one decay."""
     weight_decay: float = 1e-4
     validations: int = 8
+    validate_first: bool = False
+    """Count the starting weights as a candidate for the best, so that the result is never worse."""
+    tie_margin: float = 0.0
+    """A later model within this share of the lowest score takes the lead: small validation sets are noisy."""
     patience: int | None = None
     """Stop after this many validations without a new best."""
     checkpoint_every: int | None = None
     """Steps. There is also a checkpoint every few minutes, and at the end."""
     accumulate: int = 1
     seed: int = 0
+
+    def shortened(self, share: float) -> "Plan":
+        steps, seconds = self.steps and math.ceil(self.steps * share), self.seconds and self.seconds * share
+        return replace(self, steps=steps, seconds=seconds, validations=math.ceil(self.validations * share))
 
     def share_done(self, step: int, seconds: float) -> float:
         return min(1.0, max(step / self.steps if self.steps else 0, seconds / self.seconds if self.seconds else 0))

@@ -19,11 +19,11 @@ from ppgeo.finetune.driver import TorchDriver
 from ppgeo.finetune.policy import Policy
 from ppgeo.finetune.scoring import score_policy
 from ppgeo.pose.metrics import align, odometry_metrics, positions, to_steps
-from ppgeo.pose.odometry import estimate_motion
 from ppgeo.progress import progress
 from ppgeo.stored import Json
 from ppgeo.viz.curves import save_routes
 from ppgeo.workflows.evaluation_config import EvaluateConfig
+from ppgeo.workflows.odometry import estimate_motion
 
 
 def evaluate(
@@ -84,12 +84,13 @@ def _score_depth(source: StrPath, truths: list[DepthTruth], config: EvaluateConf
 def _score_odometry(source: StrPath, folder: Path, poses_file: Path, config: EvaluateConfig, overwrite: bool) -> Json:
     plot = new_file(config.plot, (".png",), overwrite) if config.plot else None
     poses = read_poses(poses_file)
-    odometry = estimate_motion(read_model(source, "geometry"), open_footage(folder), camera=config.camera)
+    model, footage = read_model(source, "geometry"), open_footage(folder)
+    odometry = estimate_motion(model, footage, camera=config.camera)
     require(len(poses) == len(odometry.times), f"{poses_file}: has {len(poses)} poses for {len(odometry.times)} frames")
     true = np.linalg.inv(poses[:-1]) @ poses[1:]
     guesses = {
         "odometry": odometry.motions,
-        "network_only": odometry.by_network,
+        "network_only": estimate_motion(model, footage, camera=config.camera, network_only=True).motions,
         "straight_ahead": np.tile(np.eye(6)[5], (len(true), 1)),
     }
     if plot:

@@ -13,16 +13,13 @@ from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.writer import write_video
 from ppgeo.datasets.spool import Spool
 from ppgeo.depth.predict import DepthPredictor
-from ppgeo.encoders.models import read_model
-from ppgeo.files import StrPath, atomic, new_file, write_csv
-from ppgeo.pose.odometry import estimate_motion
+from ppgeo.files import StrPath, atomic, new_file
 from ppgeo.progress import progress
 from ppgeo.stored import Json
 from ppgeo.viz.depth import SteadyColours
 
 PREVIEW_WIDTH = 640
 PICTURE_ROWS = 6
-ODOMETRY_COLUMNS = ("time", "rx", "ry", "rz", "tx", "ty", "tz")
 
 
 def predict_depth(
@@ -39,23 +36,6 @@ def predict_depth(
     predictor = DepthPredictor.load(source, open_footage(frames), crop, camera, camera_height)
     write = {".png": _write_picture, ".mp4": _write_movie, ".npz": _write_arrays}[path.suffix.lower()]
     return {"out": str(path), "frames": write(predictor, path), "unit": predictor.unit}
-
-
-def predict_odometry(
-    source: StrPath,
-    frames: StrPath,
-    out: StrPath,
-    crop: str | None = None,
-    camera: str | None = None,
-    network_only: bool = False,
-    overwrite: bool = False,
-) -> Json:
-    """Writes the camera's motion from each frame to the next as a CSV."""
-    path, footage = new_file(out, (".csv",), overwrite), open_footage(frames)
-    odometry = estimate_motion(read_model(source, "geometry"), footage, crop, camera)
-    times, motions = odometry.times, odometry.by_network if network_only else odometry.motions
-    write_csv(path, ODOMETRY_COLUMNS, np.column_stack([times[:-1], motions]).tolist())
-    return {"out": str(path), "rows": len(motions), "translation_unit": "relative"}
 
 
 def _depths(predictor: DepthPredictor, width: int | None = None) -> Iterator[tuple[Frame, Array]]:

@@ -17,7 +17,9 @@ from ppgeo.stored import digest
 BAG_SUFFIXES = {".bag", ".mcap", ".db3"}
 _IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 _ACKERMANN = {
-    "AckermannDrive": "float32 steering_angle\nfloat32 steering_angle_velocity\nfloat32 speed\nfloat32 acceleration\nfloat32 jerk",
+    "AckermannDrive": "\n".join(
+        f"float32 {name}" for name in ("steering_angle", "steering_angle_velocity", "speed", "acceleration", "jerk")
+    ),
     "AckermannDriveStamped": "std_msgs/Header header\nAckermannDrive drive",
 }
 # Channels, and the conversion to RGB. OpenCV names a Bayer pattern by its second row.

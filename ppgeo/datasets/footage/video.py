@@ -1,5 +1,6 @@
 """Video files, through PyAV."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -63,17 +64,16 @@ class Video(Footage):
         """Decoded frames on a clock that starts at zero and runs on where the file's clock restarts."""
         # AVI stores no display times, so reordered frames come with shuffled ones.
         counted = container.format.name == "avi" and stream.codec_context.has_b_frames
-        can_skip = (
-            stream.codec_context.name in ("h264", "hevc")
-            and stream.average_rate == stream.base_rate
-            and container.format.name != "avi"
-        )
+        can_skip = sampler.fps and stream.codec_context.name in ("h264", "hevc") and container.format.name != "avi"
+        recent: deque[float] = deque(maxlen=16)
         origin: float | None = None
         time = -frame_seconds
         for packet in self._packets(container, stream):
             if can_skip and origin is not None and packet.pts is not None and packet.time_base:
                 due = float(packet.pts * packet.time_base) - origin
-                unwanted = sampler.tick(due) == sampler.tick(due - frame_seconds)
+                # A frame is not needed if an earlier one serves its tick, unless other frames refer to it.
+                unwanted = any(other < due and sampler.tick(other) == sampler.tick(due) for other in recent)
+                recent.append(due)
                 stream.codec_context.skip_frame = "NONREF" if unwanted else "DEFAULT"
             try:
                 frames = stream.codec_context.decode(packet if packet.size else None)
@@ -87,6 +87,7 @@ class Video(Footage):
                     stamp = float(frame.pts * stream.time_base)
                     if origin is None or stamp - origin < time - MAX_CLOCK_JUMP_SECONDS:
                         origin = stamp - (time + frame_seconds)
+                        recent.clear()
                     time = stamp - origin
                 yield time, frame
 

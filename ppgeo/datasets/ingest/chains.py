@@ -10,12 +10,11 @@ from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.curation import EVIDENCE, Verdict, gather_evidence, judge
 from ppgeo.datasets.epipolar import solve_motion
 from ppgeo.datasets.framing import Box, Camera
-from ppgeo.datasets.images import resize, size_of
+from ppgeo.datasets.images import resize, resize_mask, size_of
 from ppgeo.datasets.manifest import MIN_SPAN_FRAMES
 from ppgeo.datasets.spool import FrameSpool, Spool
 from ppgeo.datasets.tracks import track, tracking_image
 
-MAX_STORED_RESIDUAL_PIXELS = 1.5
 TRACKABLE_INLIERS = 20
 TRACKABLE_GAP_SECONDS = 0.45
 _CHUNK = 64
@@ -45,14 +44,12 @@ def follow(
         pulse()
         grays = [tracking_image(crop.cut(spool.image(i))) for i in frames[start : start + _CHUNK + 1]]
         size = size_of(grays[0])
-        usable = 255 * (resize(mask, size) > 127).astype(np.uint8)
+        usable = resize_mask(mask, size)
         matches = np.stack([track(first, second, usable) for first, second in pairwise(grays)])
         motion = solve_motion(matches, camera, size)
         found.append(gather_evidence(matches, motion, size))
         found[-1]["alike"] = _likeness(grays)
-        # Off its epipolar line, or moving inwards, a point belongs to other traffic.
-        static = (np.abs(motion.residual) < MAX_STORED_RESIDUAL_PIXELS) & (motion.expansion > -0.5)
-        for pair in np.where(static[..., None], matches, np.float32("nan")):
+        for pair in motion.static(matches):
             tracks.append(pair.tobytes())
     evidence = np.concatenate(found)
     spans, verdicts = _find_spans(evidence, spool.times[frames], spool.blank[frames])

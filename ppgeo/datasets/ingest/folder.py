@@ -98,6 +98,7 @@ def clear_folder(folder: Path) -> None:
 def _why_unusable(recording: Recording) -> str:
     dropped = recording.frames_dropped
     if sum(dropped.values()) < MIN_SPAN_FRAMES or set(dropped) == {"short"}:
-        return f"{recording.name}: is too short to train on (it needs {MIN_SPAN_FRAMES} frames, {recording.gap:.2g} s apart)"
+        needed = f"{MIN_SPAN_FRAMES} frames, {recording.gap:.2g} s apart"
+        return f"{recording.name}: is too short to train on (it needs {needed})"
     counts = ", ".join(f"{count} {reason}" for reason, count in sorted(dropped.items(), key=lambda item: -item[1]))
     return f"{recording.name}: shows no driving to learn from (frames dropped: {counts})"

@@ -88,7 +88,7 @@ def ingest_recording(
     for name, array in (("index.npy", index), ("timeline.npy", timeline)):
         with atomic(place / name) as partial:
             np.save(partial, array)
-    images.save(place / "mask.png", 255 * (images.resize(mask, size) > 127).astype(np.uint8))
+    images.save(place / "mask.png", images.resize_mask(mask, size))
     images.save(place / "frames.jpg", np.hstack(sheet))
     stored.write_json(place / RECORD_NAME, "shards", asdict(recording))  # Last: it marks the rest as whole.
     return recording

@@ -56,7 +56,7 @@ class Drive:
 def usable_rows(
     name: str, labels: Mapping[str, Array], good: Array, skipped: Counter[str]
 ) -> tuple[Array, dict[str, Array]]:
-    """The numbers of the `good` rows whose labels are all there, and those labels. A mostly empty column is left out."""
+    """The `good` rows whose labels are all there, and those labels. A mostly empty column is left out."""
     labels = {
         key: values
         for key, values in labels.items()

@@ -64,7 +64,7 @@ def read_video_log(path: Path, video: Path, columns: Mapping[str, str]) -> Drive
         known = times[np.isfinite(times)]
         if duration and len(known) and known.min() > duration:  # Another clock, such as the date.
             require(
-                abs(np.ptp(known) - duration) < max(1.0, 0.02 * duration),
+                abs(np.ptp(known) - duration) < min(0.4 * duration, max(1.0, 0.02 * duration)),
                 f"{path}: its times do not count from the start of {video.name} and span {np.ptp(known):.1f} s, "
                 f"against the video's {duration:.1f} s; give them in seconds from the first frame",
             )
@@ -73,7 +73,8 @@ def read_video_log(path: Path, video: Path, columns: Mapping[str, str]) -> Drive
         frame_times = np.array([frame.time for frame in footage.frames(width=16)])
         require(
             "frame" in log.roles or (len(log.rows) == len(frame_times) and not log.skipped.total()),
-            f"{path}: has no time column, and {len(log.rows)} rows for {len(frame_times)} frames; name it with --columns time=NAME",
+            f"{path}: has no time column, and {len(log.rows)} rows for {len(frame_times)} frames; "
+            "name it with --columns time=NAME",
         )
         numbers = log.table.numbers(log.cells("frame")) if "frame" in log.roles else np.arange(len(log.rows))
         times = np.interp(numbers, np.arange(len(frame_times)), frame_times, np.nan, np.nan)
@@ -135,7 +136,8 @@ def _read(path: Path, columns: Mapping[str, str]) -> _Log:
     whole = [row for row in rows if not any(row[max(width, len(header)) :])]
     require(
         len(whole) >= 0.8 * len(rows),
-        f"{path}: its rows have more cells than its {width} columns; if numbers have decimal commas, separate cells with semicolons",
+        f"{path}: its rows have more cells than its {width} columns; "
+        "if numbers have decimal commas, separate cells with semicolons",
     )
     return _Log(path, table, header, whole, roles, Counter({"too many cells": len(rows) - len(whole)}))
 

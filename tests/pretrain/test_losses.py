@@ -1,0 +1,96 @@
+from dataclasses import astuple, replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ppgeo.datasets.clips import Shards
+from ppgeo.datasets.tracks import track, tracking_image
+from ppgeo.depth.network import MAX_DEPTH, MIN_DEPTH, inverse_depth
+from ppgeo.hardware import to_float
+from ppgeo.pose.guidance import solve_distance, unit_motion
+from ppgeo.pretrain.clip_loss import clip_loss
+from ppgeo.pretrain.flips import flip_some
+from ppgeo.pretrain.losses import PhotometricError, Views, view_synthesis_loss, warp
+
+
+@given(st.integers(2, 50), st.integers(2, 50), st.floats(0.3, 2), st.floats(0.2, 0.8))
+def test_an_identity_pose_reproduces_the_image(height, width, focal, centre):
+    images, camera = torch.rand(1, 2, 3, height, width), torch.tensor([[focal, 2 * focal, centre, 1 - centre]])
+    warped = warp(images, torch.rand(1, 1, height, width), torch.zeros(1, 2, 6), camera)
+    torch.testing.assert_close(warped, images, atol=1e-4, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def truth(drive):
+    (before, _), (target, depth), (after, _) = map(drive.render, (20, 21, 22))
+    matrices = [np.linalg.inv(drive.world_from_camera(i)) @ drive.world_from_camera(21) for i in (20, 22)]
+    motions = np.array([[*cv2.Rodrigues(m[:3, :3])[0][:, 0], *m[:3, 3] / 10] for m in matrices], "f4")
+    views = Views(
+        to_float(torch.tensor(target[None])),
+        to_float(torch.tensor(np.stack([before, after])[None])),
+        torch.tensor(motions[None]),
+        torch.tensor([astuple(drive.camera)]),
+        torch.ones(1, *drive.size, dtype=torch.bool),
+    )
+    return views, (10 / torch.tensor(depth)[None, None] - 1 / MAX_DEPTH) / (1 / MIN_DEPTH - 1 / MAX_DEPTH)
+
+
+def test_the_truth_has_a_lower_loss_than_any_perturbation(truth):
+    views, disparity = truth
+    best, metrics = view_synthesis_loss(views, [disparity])
+    assert metrics["photometric"] < 0.3 * metrics["no_motion"]
+    for sign in (-1, 1):
+        for nudge in torch.diag(torch.tensor([0.005, 0.005, 0.01, 0.01, 0.01, 0.01])):
+            moved = replace(views, source_from_target=views.source_from_target + sign * nudge)
+            assert view_synthesis_loss(moved, [disparity])[0] > best
+        tilt = torch.linspace(-0.2, 0.2, disparity.shape[-1])
+        for wrong in (disparity * (1 + 0.1 * sign), disparity * (1 + sign * tilt), disparity.roll(4 * sign, 2)):
+            assert view_synthesis_loss(views, [wrong])[0] > best
+
+
+def test_tracks_and_depth_give_the_distance(truth):
+    views, disparity = truth
+    target, after = ((255 * image).permute(1, 2, 0).byte().numpy() for image in (views.target[0], views.sources[0, 1]))
+    tracks = torch.tensor(track(tracking_image(target), tracking_image(after)))[None]
+    halved = views.source_from_target[:, 1] * torch.tensor([1, 1, 1, 0.5, 0.5, 0.5])
+    assert solve_distance(halved, tracks, inverse_depth(disparity), views.camera).item() == pytest.approx(2, rel=0.1)
+
+
+def test_masked_pixels_leave_the_loss(truth):
+    views, disparity = truth
+    mask = views.mask.clone()
+    mask[:, 100:] = False
+    disparity = disparity.clone().requires_grad_()
+    view_synthesis_loss(replace(views, mask=mask), [disparity], smooth=False)[0].backward()
+    assert disparity.grad[..., 101:, :].abs().max() == 0 < disparity.grad[..., :100, :].abs().max()
+
+
+def test_the_fast_error_and_its_gradient_equal_the_textbook_form():
+    target, image = torch.rand(2, 3, 9, 12).double(), torch.rand(2, 3, 9, 12).double().requires_grad_()
+
+    def mean(values):
+        return torch.nn.functional.avg_pool2d(torch.nn.functional.pad(values, (1,) * 4, "reflect"), 3, 1)
+
+    a, b = mean(image), mean(target)
+    ssim = (2 * a * b + 1e-4) * (2 * (mean(image * target) - a * b) + 9e-4)
+    ssim = ssim / ((a**2 + b**2 + 1e-4) * (mean(image**2) - a**2 + mean(target**2) - b**2 + 9e-4))
+    expected = (0.85 * (1 - ssim) / 2 + 0.15 * (image - target).abs()).mean(1)
+    found = PhotometricError(target)(image[:, None])[:, 0]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(error.square().sum(), image) for error in (found, expected)))
+
+
+def test_flipping_everything_leaves_the_loss_as_it_is(shards):
+    batch = Shards(shards).read(np.array([3, 40]), 3) | {"disparity": torch.rand(2, 1, 64, 128) * 0.2}
+    batch["motion"] = torch.randn(2, 2, 6) * 0.02
+
+    def losses(batch):
+        clips, disparities = to_float(batch["frames"]), [batch["disparity"]]
+        motions = (batch["motion"], unit_motion(batch["guide"]) * 0.05)
+        return [clip_loss(batch, clips, disparities, m, batch["camera"], 1.0, True)[0].item() for m in motions]
+
+    assert losses(flip_some(batch, 1.0)) == pytest.approx(losses(batch), rel=1e-4)

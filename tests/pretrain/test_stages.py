@@ -1,0 +1,140 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import ppgeo
+from ppgeo import stored
+from ppgeo.datasets.clips import Shards
+from ppgeo.encoders.models import read_model
+from ppgeo.pose.network import MotionNet
+from ppgeo.pretrain.health import find_faults, health_figures, health_metrics
+from ppgeo.pretrain.motion import MotionTask
+from ppgeo.pretrain.recipes import GUIDED
+from ppgeo.pretrain.start import stored_geometry
+from ppgeo.pretrain.teacher import Teacher
+
+TINY = ("--init", "random:resnet10t", "--batch-size", 3)
+
+
+@pytest.mark.parametrize("recipe", ["guided", "paper"])
+def test_both_recipes_train_and_report(tmp_path, shards, command, recipe):
+    result = command("pretrain", shards, "--out", tmp_path, "--recipe", recipe, "--steps", 2, *TINY)
+    assert result["geometry"]["health"] == "too short to judge"
+    for stage in ("geometry", "motion"):
+        rows = [json.loads(line) for line in (tmp_path / stage / "metrics.jsonl").read_text().splitlines()]
+        assert [(row["split"], row["step"]) for row in rows] == [("train", 2), ("validation", 2)]
+        assert rows[1]["photometric_ratio"] == pytest.approx(rows[1]["photometric"] / rows[1]["no_motion"])
+        assert rows[1]["track_error_px"] > 0
+        assert (tmp_path / stage / "curves.png").exists() and any((tmp_path / stage / "tensorboard").iterdir())
+    assert (tmp_path / "geometry/depth.png").exists()
+
+
+def test_a_short_guided_run_learns_the_road(tmp_path, shards):
+    config = ppgeo.PretrainConfig("geometry", init="random:resnet18", steps=60, batch_size=4)
+    best = ppgeo.run_pretraining(shards, tmp_path, config)["geometry"]["best"]
+    assert best["photometric_ratio"] < 0.6 and not find_faults(best)
+
+
+def test_a_finished_run_is_left_alone(run, shards, command, refusal):
+    before = {path: path.stat().st_mtime_ns for path in run.glob("*/*.safetensors")}
+    same = ("pretrain", shards, "--out", run, "--encoder", "resnet18", "--init", "random:resnet18", "--batch-size", 3)
+    assert command(*same, "--steps", 2)["motion"]["steps"] == 2
+    assert "steps was 2, now 3" in refusal(*same, "--steps", 3)
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+
+
+def test_stage_2_needs_a_healthy_teacher(tmp_path, run, shards, refusal):
+    stage_2 = ("pretrain", shards, "--out", tmp_path / "run", "--stage", "motion", "--steps", 1)
+    assert "no geometry stage" in refusal(*stage_2)
+    model = read_model(run, "geometry")
+    flat = model.tensors | {"depth.decoder.heads.0.weight": torch.zeros(1, 16, 3, 3)}
+    stored.write_tensors(tmp_path / "flat.safetensors", "model", model.description | {"earlier_steps": 5000}, flat)
+    assert "collapsed" in refusal(*stage_2, "--init", tmp_path / "flat.safetensors")
+
+
+def test_each_health_check_can_fail(shards):
+    batch = Shards(shards).read(np.arange(0, 100, 10), 3)
+    road, yaw = torch.linspace(0.01, 0.3, 64).view(64, 1).expand(10, 1, 64, 128), batch["guide"][..., 1]
+
+    def faults(disparity=road, camera=batch["camera"], yaw=yaw):
+        metrics = health_metrics(disparity, camera, batch, yaw, yaw)
+        return " ".join(find_faults(health_figures({name: float(value) for name, value in metrics.items()})))
+
+    assert faults() == ""
+    assert "collapsed" in faults(disparity=road * 0 + 0.1)
+    assert "farther" in faults(disparity=road.flip(2))
+    assert "no rotation" in faults(yaw=yaw * 0.03)
+    assert "implausible" in faults(camera=batch["camera"] * torch.tensor([20, 20, 1, 1]))
+
+
+def test_a_warm_start_fits_what_is_missing_and_never_gets_worse(tmp_path, run, shards):
+    model = read_model(run, "geometry")
+    headless = {name: tensor for name, tensor in model.tensors.items() if not name.startswith("pose.head.")}
+    stored.write_tensors(tmp_path / "a.safetensors", "model", model.description, headless)
+    config = ppgeo.PretrainConfig("geometry", init=str(tmp_path / "a.safetensors"), steps=4, batch_size=2)
+    result = ppgeo.run_pretraining(shards, tmp_path / "run", replace(config, learning_rate=0.02))
+    fitted = load_file(tmp_path / "run/geometry/fitting/last.safetensors")
+    assert all(torch.equal(fitted[name], tensor) for name, tensor in headless.items() if "cameras" not in name)
+    assert fitted["pose.head.layers.6.weight"].abs().max() > 0
+    start = json.loads((tmp_path / "run/geometry/fitting/metrics.jsonl").read_text().splitlines()[0])
+    assert start["step"] == 0 and result["geometry"]["best"]["score"] <= start["score"]
+
+
+def test_the_teacher_is_asked_once_and_the_gap_is_not_guessed(tmp_path, run, shards):
+    data = Shards(shards)
+    geometry, calls = stored_geometry(read_model(run, "geometry"), data.recordings), []
+    geometry.register_forward_hook(lambda *_: calls.append(1))
+    teacher, batch = Teacher(geometry, len(data.index), (64, 128), 2, tmp_path), data.read(np.array([5, 9]), 2)
+    task = MotionTask(MotionNet(ppgeo.load_encoder("random:resnet10t"), True), teacher, GUIDED, 0.1, 0).eval()
+    twice_as_long = task(batch | {"seconds": 2 * batch["seconds"]})[0]
+    task.gap /= 2
+    assert task(batch)[0] == twice_as_long != task(batch | {"seconds": 2 * batch["seconds"]})[0]
+    assert len(calls) == 1
+
+
+def test_a_truncated_shard_is_named(tmp_path, shards, refusal):
+    (shard,) = shutil.copytree(shards, tmp_path / "shards").glob("*.tar")
+    shard.write_bytes(shard.read_bytes()[:9000])
+    assert shard.name in refusal("pretrain", tmp_path / "shards", "--out", tmp_path / "run", "--steps", 1, *TINY)
+
+
+RANK_SCRIPT = """
+import os, sys, torch
+from ppgeo.cli import main
+from ppgeo.training import loop
+
+step, seen = loop._Loop._step, []
+
+def watched(self, stream, rate):
+    batch = next(stream)
+    step(self, iter([batch]), rate)
+    seen.append((batch["frame"][:, 0].tolist(), sum(p.double().sum().item() for p in self.task.parameters())))
+    torch.save(seen, f"{sys.argv[1]}/rank{os.environ['RANK']}.pt")
+
+loop._Loop._step = watched
+sys.exit(main(sys.argv[2:]))
+"""
+
+
+def test_two_ranks_see_different_samples_and_keep_equal_weights(tmp_path, shards, free_port):
+    (tmp_path / "rank.py").write_text(RANK_SCRIPT)
+    launch = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1"]
+    pretrain = ["pretrain", shards, "--out", tmp_path / "run", "--steps", 2, "--without", "turns", "--json", *TINY]
+    arguments = [sys.executable, *launch, "--main_process_port", free_port, tmp_path / "rank.py", tmp_path, *pretrain]
+    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
+    environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    done = subprocess.run(list(map(str, arguments)), env=environment, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert json.loads(done.stdout)["motion"]["steps"] == 2
+    first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
+    assert len(first) == 4
+    for (samples, weights), (other_samples, other_weights) in zip(first, second, strict=True):
+        assert not set(samples) & set(other_samples) and weights == other_weights

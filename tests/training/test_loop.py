@@ -1,0 +1,100 @@
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+
+from ppgeo.errors import UserError
+from ppgeo.files import locked
+from ppgeo.training.loop import train
+from ppgeo.training.optimizer import AdamW
+from ppgeo.training.order import SampleOrder, Samples
+from ppgeo.training.task import Plan, Task
+
+IMAGES = torch.randn(50, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+SAMPLES = Samples(50, lambda indices: {"x": IMAGES[indices]})
+PLAN = Plan(batch_size=4, learning_rate=0.01, steps=60, validations=3, checkpoint_every=10)
+
+
+class Toy(Task):
+    def __init__(self, meddle=lambda call, x: x):
+        super().__init__()
+        torch.manual_seed(0)
+        self.model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.Dropout(0.3))
+        self.meddle, self.calls = meddle, 0
+
+    def forward(self, batch):
+        self.calls += self.training
+        x = self.meddle(self.calls, batch["x"]) if self.training else batch["x"]
+        return (self.model(x).float() - 1).square().mean(), {"mean": x.mean()}
+
+    def describe(self):
+        return {}
+
+
+@given(st.integers(1, 60), st.integers(1, 7), st.integers(1, 4), st.integers(0, 99))
+def test_ranks_share_out_every_epoch(count, batch_size, ranks, seed):
+    order = SampleOrder(count, batch_size, seed, ranks)
+    seen = np.concatenate([order.indices(step, rank) for step in range(2 * count) for rank in range(ranks)])
+    assert sorted(seen[:count]) == sorted(seen[count : 2 * count]) == list(range(count))
+
+
+def test_our_optimizer_steps_like_pytorchs():
+    ours, theirs = Toy().model.to(memory_format=torch.channels_last).eval(), Toy().model.eval()
+    fast, plain = (
+        AdamW([{"params": list(ours.parameters())}], 0.1),
+        torch.optim.AdamW(theirs.parameters(), weight_decay=0.1),
+    )
+    for size in (1, 100, 1):
+        for model in (ours, theirs):
+            model(size * IMAGES).square().mean().backward()
+        fast.take_gradients()
+        fast.guard(by_scaler=False)
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 10)
+        for optimizer in (fast, plain):
+            optimizer.step()
+            optimizer.zero_grad()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("plan", [PLAN, replace(PLAN, accumulate=2)])
+@pytest.mark.parametrize("how", ["crash", "signal"])
+def test_a_continued_run_equals_an_uninterrupted_one(tmp_path, plan, how):
+    def interrupt(call, x):
+        if call == 37 and how == "crash":
+            raise KeyboardInterrupt
+        if call == 37:
+            signal.raise_signal(signal.SIGTERM)
+        return x
+
+    train(Toy(), SAMPLES, SAMPLES, plan, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        train(Toy(interrupt), SAMPLES, SAMPLES, plan, tmp_path / "broken")
+    train(again := Toy(), SAMPLES, SAMPLES, plan, tmp_path / "broken")
+    assert again.calls < 55 * plan.accumulate
+    for name in ("best.safetensors", "last.safetensors"):
+        torch.testing.assert_close(*(load_file(tmp_path / run / name) for run in ("whole", "broken")), rtol=0, atol=0)
+
+
+def test_a_bad_step_is_skipped_and_a_streak_stops_the_run(tmp_path):
+    state = train(Toy(lambda call, x: x * torch.nan if call == 7 else x), SAMPLES, SAMPLES, PLAN, tmp_path / "one")
+    assert state.skipped == 1 and state.best["loss"] < state.history[0]["loss"]
+    with pytest.raises(UserError, match="not finite for 20 steps"):
+        train(Toy(lambda call, x: x * torch.nan if call > 15 else x), SAMPLES, SAMPLES, PLAN, tmp_path / "many")
+    assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "many/last.safetensors").values())
+
+
+def test_validation_counts_each_sample_once_and_stops_a_stale_run(tmp_path):
+    plan = replace(PLAN, learning_rate=1.0, validations=30, patience=2)
+    state = train(Toy(lambda call, x: x + call), SAMPLES, SAMPLES, plan, tmp_path)
+    assert state.best["mean"] == pytest.approx(IMAGES.mean().item(), abs=1e-6)
+    assert state.step == state.best["step"] + 4 < plan.steps
+
+
+def test_a_folder_has_one_writer(tmp_path):
+    with locked(tmp_path), pytest.raises(UserError, match="another process"), locked(tmp_path):
+        pass
