@@ -11,7 +11,7 @@ from ppgeo.datasets.images import resize, size_of
 from ppgeo.errors import UserError, require
 from ppgeo.stored import Json
 
-HORIZON_ROW = 0.35
+HORIZON_ROW = 0.3
 """Where the crop puts the horizon, as a share of its height."""
 FIELD_OF_VIEW_DEGREES = (10, 160)
 SIDE_LIMITS = (64, 2048)

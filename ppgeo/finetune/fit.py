@@ -67,7 +67,7 @@ def run_finetuning(
     model, folder = load_encoder(encoder, config.gray, config.freeze), Path(out)
     settings = asdict(config) | {"logs": fingerprint_drives(drives), "encoder": fingerprint(model)}
     del settings["checkpoint_every"]
-    with claim(folder, {"policy": settings}, overwrite):
+    with claim(folder, {"policy": settings}, overwrite, encoder):
         if state := finished_state(folder / "policy"):
             return {"run": str(out), "steps": state.step, "validation": state.best}
         course = prepare(drives, model, config)

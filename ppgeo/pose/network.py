@@ -12,26 +12,31 @@ from ppgeo.encoders.models import load_weights
 from ppgeo.errors import require
 from ppgeo.hardware import float32
 
-PRIOR_MOTION = (0, 0, 0, 0, 0, -0.05)
+PRIOR_MOTION = (0, 0, 0, 0, 0, -0.08)
 """Driving forwards brings the scene nearer."""
 PRIOR_SCALES = (0.03, 0.03, 0.01, 0.003, 0.003, 0.02)
 PUBLISHED_SCALE = 0.01
+TRANSLATION_WEIGHT = 0.2
+
+
+def motion_error(predicted: Tensor, target: Tensor) -> Tensor:
+    """Mean L1 distance of motions (..., 6) in view units. Distance is hard to see, and must not drown out the turn."""
+    error = (predicted - target).abs()
+    return (error[..., :3].sum(-1) + TRANSLATION_WEIGHT * error[..., 3:].sum(-1)).mean()
 
 
 class MotionHead(nn.Module):
     offset: Tensor
     scale: Tensor
 
-    def __init__(self, width: int, guided: bool) -> None:
+    def __init__(self, width: int, guided: bool, linear: bool) -> None:
         """A `guided` head starts out predicting a straight drive, and predicts in `view_units`."""
         super().__init__()
-        output = nn.Conv2d(256, 6, 1)
-        self.layers = nn.Sequential(
-            *(nn.Conv2d(width, 256, 1), nn.ReLU()),
-            *(nn.Conv2d(256, 256, 3, padding=1), nn.ReLU()),
-            *(nn.Conv2d(256, 256, 3, padding=1), nn.ReLU()),
-            output,
-        )
+        self.layers = nn.Sequential()
+        for kernel in () if linear else (1, 3, 3):
+            self.layers.extend([nn.Conv2d(width, 256, kernel, padding=kernel // 2), nn.ReLU()])
+            width = 256
+        self.layers.append(output := nn.Conv2d(width, 6, 1))
         if guided:
             for parameter in output.parameters():
                 nn.init.zeros_(parameter)
@@ -47,8 +52,10 @@ class MotionHead(nn.Module):
 
 class MotionNet(nn.Module):
     def __init__(self, encoder: Encoder, guided: bool) -> None:
+        """Guided, a single-frame encoder gets a linear head: what it learns stays in the part that is exported."""
         super().__init__()
-        self.encoder, self.head, self.guided = encoder, MotionHead(encoder.width, guided), guided
+        self.encoder, self.guided = encoder, guided
+        self.head = MotionHead(encoder.width, guided, linear=guided and encoder.spec.channels == 3)
 
     def forward(self, images: Tensor) -> Tensor:
         """Frames in 0..1 (B, 3, H, W), or pairs in time order (B, 6, H, W), to `next_from_current` (B, 6)."""

@@ -9,6 +9,7 @@ from ppgeo.datasets.manifest import Recording
 from ppgeo.encoders.augment import change_looks
 from ppgeo.hardware import float32, to_float
 from ppgeo.pose.camera import view_units
+from ppgeo.pose.network import motion_error
 from ppgeo.pretrain.clip_loss import clip_loss, summarise_losses
 from ppgeo.pretrain.flips import flip_some
 from ppgeo.pretrain.health import health_figures, health_metrics, log_nearness_ahead
@@ -45,9 +46,7 @@ class GeometryTask(Task):
             loss, metrics = clip_loss(batch, clips, disparities, motion, camera, recipe.track_weight, smooth=True)
             units = view_units(camera, clips.shape[-2:])[:, None]
             if self.model.uses_tracks:
-                loss = (
-                    loss + recipe.solved_weight * (by_network * units - (motion * units).detach()).abs().sum(-1).mean()
-                )
+                loss = loss + recipe.solved_weight * motion_error(by_network * units, (motion * units).detach())
                 if self.model.depth.guided:
                     # A solved distance fits any scale. The road just ahead is always equally far, so it sets one.
                     road, _ = log_nearness_ahead(disparities[0], batch)

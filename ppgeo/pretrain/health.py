@@ -67,6 +67,12 @@ def health_figures(means: dict[str, float]) -> dict[str, float]:
     return yaw_figures(means) | yaw_figures(means, "network_") | {name: means[name] for name in names if name in means}
 
 
+def find_encoder_faults(figures: dict[str, float]) -> list[str]:
+    """The same for stage 2."""
+    blind = figures.get("yaw_correlation", 1) < 0.3 or figures.get("yaw_slope", 1) < 0.1
+    return ["the encoder does not foresee turns (train longer, or on more footage with bends)"] * blind
+
+
 def find_faults(figures: dict[str, float]) -> list[str]:
     """What is wrong with a model whose validation gave `figures`, and what to try."""
     low, high = FIELD_OF_VIEW_DEGREES

@@ -7,7 +7,7 @@ from ppgeo.encoders.augment import change_looks, uniform
 from ppgeo.encoders.export import describe
 from ppgeo.hardware import float32, to_float
 from ppgeo.pose.camera import pixel_centres, sample, view_units
-from ppgeo.pose.network import MotionNet
+from ppgeo.pose.network import MotionNet, motion_error
 from ppgeo.pretrain.clip_loss import clip_loss, summarise_losses
 from ppgeo.pretrain.flips import flip_some
 from ppgeo.pretrain.health import yaw_figures, yaw_moments
@@ -48,7 +48,7 @@ class MotionTask(Task):
             loss, metrics = clip_loss(
                 batch, clips, [batch["disparity"]], motion, batch["camera"], recipe.track_weight, smooth=False
             )
-            imitation = ((motion - batch["motion"]) * units).abs().sum(-1).mean()
+            imitation = motion_error(motion * units, batch["motion"] * units)
             if not self.training:
                 yaw, taught = (motion * units)[..., 1], (batch["motion"] * units)[..., 1]
                 metrics |= yaw_moments(yaw, taught, torch.ones_like(yaw))

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.config import PretrainConfig
 from ppgeo.pretrain.course import Course, course_for
 from ppgeo.pretrain.geometry import GeometryTask
-from ppgeo.pretrain.health import MIN_STEPS_TO_JUDGE, find_faults
+from ppgeo.pretrain.health import MIN_STEPS_TO_JUDGE, find_encoder_faults, find_faults
 from ppgeo.pretrain.motion import MotionTask
 from ppgeo.pretrain.networks import Geometry
 from ppgeo.pretrain.recipes import recipe_for
@@ -55,7 +56,7 @@ def run_pretraining(
     del settings["checkpoint_every"], settings["stage"], settings["trust_teacher"]
     by_stage = {"geometry": {key: value for key, value in settings.items() if key != "encoder"}, "motion": settings}
     result: stored.Json = {"run": str(out)}
-    with claim(run.folder, {stage: by_stage[stage] for stage in stages}, overwrite):
+    with claim(run.folder, {stage: by_stage[stage] for stage in stages}, overwrite, config.init):
         for stage in stages:
             torch.manual_seed(config.seed)
             result[stage] = run.geometry() if stage == "geometry" else run.motion()
@@ -83,16 +84,8 @@ class _Run:
                 plan=replace(plan, learning_rate=self.config.learning_rate or WARM_RATE_FACTOR * plan.learning_rate),
             )
 
-        def check(state: State) -> None:
-            self._draw_depth(model, course.validation)
-            if task.earlier_steps + state.step >= MIN_STEPS_TO_JUDGE:
-                for fault in find_faults(state.history[-1]):
-                    log.warning("step %d: %s", state.step, fault)
-
-        result = self._train("geometry", task, course, check)
-        if task.earlier_steps + result["steps"] < MIN_STEPS_TO_JUDGE:
-            return result | {"health": "too short to judge"}
-        return result | {"health": "; ".join(find_faults(result["best"])) or "ok"}
+        draw = partial(self._draw_depth, model, course.validation)
+        return self._train("geometry", task, course, find_faults, draw, task.earlier_steps)
 
     def motion(self) -> stored.Json:
         recipe, shards, file = self.recipe, self.shards, self.teacher_file()
@@ -106,7 +99,7 @@ class _Run:
             Teacher(geometry, len(shards.index), shards.manifest.size, recipe.motion_clip, self.folder)
         ) as teacher:
             task = MotionTask(model, teacher, recipe, gap, self.config.grayscale)
-            return self._train("motion", task, course_for("motion", shards, self.config, recipe), lambda state: None)
+            return self._train("motion", task, course_for("motion", shards, self.config, recipe), find_encoder_faults)
 
     def teacher_file(self) -> stored.TensorFile:
         if state := read_state(self.folder / "geometry"):
@@ -148,16 +141,27 @@ class _Run:
         for parameter in held:
             parameter.requires_grad_(True)
 
-    def _train(self, stage: str, task: Task, course: Course, on_validation: Callable[[State], None]) -> stored.Json:
+    def _train(
+        self,
+        stage: str,
+        task: Task,
+        course: Course,
+        check: Callable[[dict[str, float]], list[str]],
+        draw: Callable[[], None] = lambda: None,
+        earlier_steps: int = 0,
+    ) -> stored.Json:
         def report(state: State) -> None:
             save_curves(
                 state.history, ("loss", "photometric_ratio", "track_error_px"), self.folder / stage / "curves.png"
             )
-            on_validation(state)
+            draw()
+            for fault in check(state.history[-1]) if earlier_steps + state.step >= MIN_STEPS_TO_JUDGE else ():
+                log.warning("%s, step %d: %s", stage, state.step, fault)
 
         if not course.held_out:
             log.warning("%s: too little footage to hold any out; validating on training frames", self.shards.folder)
         state = train(task, course.training, course.validation, course.plan, self.folder / stage, report)
+        judged = earlier_steps + state.step >= MIN_STEPS_TO_JUDGE
         return {
             "steps": state.step,
             "seconds": round(state.seconds, 1),
@@ -165,6 +169,7 @@ class _Run:
             "skipped_steps": state.skipped,
             "validated_on": "held-out frames" if course.held_out else "training frames",
             "best": state.best,
+            "health": "; ".join(check(state.best)) or "ok" if judged else "too short to judge",
         }
 
     @torch.no_grad()

@@ -71,7 +71,8 @@ class Start:
         else:
             pose = missing["pose network"] = MotionNet(self._backbone().to_pairs(differences=guided), guided)
         cameras = _recording_cameras(self.recordings, file) if guided else _intrinsics(pose, file)
-        if not (file and (_knows_all(file, self.recordings) if guided else _has_intrinsics(file))):
+        measured = isinstance(cameras, RecordingCameras) and not cameras.learnable.any()
+        if file and not (measured or (_knows_all(file, self.recordings) if guided else _has_intrinsics(file))):
             missing["camera"] = cameras
         return Geometry(depth, pose, cameras, recipe.solved_weight > 0), missing if file else {}
 

@@ -11,7 +11,7 @@ from accelerate.utils import DistributedDataParallelKwargs, broadcast_object_lis
 
 from ppgeo import stored
 from ppgeo.errors import UserError, require
-from ppgeo.files import locked, require_ours_or_empty
+from ppgeo.files import StrPath, locked, require_ours_or_empty
 from ppgeo.hardware import mixed_precision
 
 
@@ -21,8 +21,14 @@ def start_accelerator() -> Accelerator:
 
 
 @contextmanager
-def claim(folder: Path, settings: dict[str, stored.Json], overwrite: bool) -> Iterator[None]:
+def claim(
+    folder: Path, settings: dict[str, stored.Json], overwrite: bool, source: StrPath | None = None
+) -> Iterator[None]:
     """Holds `folder` for training the stages in `settings`. A stage that was begun must have had the same ones."""
+    require(
+        not (source and Path(source).resolve().is_relative_to(folder.resolve())),
+        f"{folder}: holds the model to start from; write the new run to another folder",
+    )
     with ExitStack() as stack:
         complaint = [""]
         if start_accelerator().is_main_process:
@@ -42,11 +48,8 @@ def _record(folder: Path, settings: dict[str, stored.Json], overwrite: bool) -> 
         begun = dict(stored.read_json(path, "run")["settings"]) if path.exists() else {}
         if overwrite:
             # Later stages were built on the ones being replaced.
-            for stage in (
-                stored.STAGES[: max(map(stored.STAGES.index, settings)) + 1]
-                if "policy" not in settings
-                else stored.STAGES
-            ):
+            replaced = len(stored.STAGES) if "policy" in settings else max(map(stored.STAGES.index, settings)) + 1
+            for stage in stored.STAGES[:replaced]:
                 begun.pop(stage, None)
                 if (folder / stage).exists():
                     shutil.rmtree(folder / stage)
