@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tqdm import tqdm
 
@@ -12,4 +12,4 @@ T = TypeVar("T")
 def progress(items: Iterable[T] | None, label: str, **options: Any) -> "tqdm[T]":
     interval = 0.2 if sys.stderr.isatty() else 15
     settings: dict[str, Any] = {"mininterval": interval, "maxinterval": 60, "delay": max(interval, 1), **options}
-    return tqdm(items, desc=label, dynamic_ncols=True, **settings)  # type: ignore[arg-type]
+    return cast("tqdm[T]", tqdm(items, desc=label, dynamic_ncols=True, **settings))

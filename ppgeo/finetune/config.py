@@ -19,8 +19,8 @@ class PolicyConfig:
     """At most this many passes over the labels. Default: 20 if frozen, else 6; more for few labels."""
     batch_size: int = 32
     """Frames in a batch."""
-    learning_rate: float = 5e-4
-    """The head's peak rate. The encoder's is 0.4 of it."""
+    learning_rate: float = 2e-4
+    """The peak rate."""
     loss: Literal["l1", "l2"] = "l1"
     """On labels divided by their spread."""
     size: str | None = None

@@ -45,7 +45,7 @@ class Head(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(
             nn.LayerNorm(width * COLUMNS, elementwise_affine=False),
-            nn.Dropout(0.3),
+            nn.Dropout(0.1),
             nn.Linear(width * COLUMNS, 256),
             nn.ReLU(),
             last := nn.Linear(256, outputs),

@@ -1,7 +1,5 @@
 """Imitating the driver, as a task for the training loop."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
@@ -13,7 +11,6 @@ from ppgeo.stored import Json
 from ppgeo.training.order import Batch
 from ppgeo.training.task import Metrics, Task
 
-ENCODER_RATE_FACTOR = 0.4
 OTHER_OUTPUTS_WEIGHT = 0.3
 """Speed and pedals are hard to see in one frame, and must not drown out the steering."""
 
@@ -59,7 +56,3 @@ class PolicyTask(Task):
 
     def describe(self) -> Json:
         return self.model.describe()
-
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        encoder = [parameter for parameter in self.model.encoder.parameters() if parameter.requires_grad]
-        return [{"params": list(self.model.head.parameters())}, {"params": encoder, "rate_factor": ENCODER_RATE_FACTOR}]

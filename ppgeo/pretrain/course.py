@@ -19,6 +19,7 @@ DEFAULT_EPOCHS = {"geometry": 30, "motion": 20}
 TIME_SHARES = {"geometry": 0.4, "motion": 0.6}
 MAX_VALIDATION_TARGETS = 1500
 TIE_MARGIN = 0.04
+"""For stage 1 only: depth keeps sharpening after its score has levelled off, where stage 2 can overfit."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def course_for(stage: str, shards: Shards, config: PretrainConfig, recipe: Recip
         seconds=seconds,
         cyclic=recipe.cyclic,
         validations=int(np.clip(math.sqrt(effort) / 6, 1, 30)),
-        tie_margin=TIE_MARGIN,
+        tie_margin=TIE_MARGIN if stage == "geometry" else 0,
         checkpoint_every=config.checkpoint_every,
         accumulate=config.accumulate,
         seed=config.seed,

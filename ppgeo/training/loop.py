@@ -176,7 +176,8 @@ class _Loop:
         state.stale += 1
         score = "score" if "score" in figures else "loss"
         scores = [row[score] for row in state.history if row["split"] == "validation"]
-        if figures[score] <= min(scores[0], min(scores) * (1 + self.plan.tie_margin)):
+        ceiling = scores[0] if self.plan.validate_first else math.inf
+        if figures[score] <= min(ceiling, min(scores) * (1 + self.plan.tie_margin)):
             state.best, state.stale = figures | {"step": state.step}, 0
             if self.is_main:
                 weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.task.model.state_dict().items()}

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import av
 import numpy as np
@@ -91,7 +92,7 @@ class Video(Footage):
                     time = stamp - origin
                 yield time, frame
 
-    def _packets(self, container: InputContainer, stream: VideoStream) -> "Iterator[av.Packet[VideoStream]]":
+    def _packets(self, container: InputContainer, stream: VideoStream) -> "Iterator[av.Packet[Any]]":
         try:
             yield from (packet for packet in container.demux(stream) if packet.size)
         except av.FFmpegError:  # A truncated file: keep what came before.
