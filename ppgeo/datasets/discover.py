@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ppgeo.datasets.archives import unpacked
 from ppgeo.datasets.footage.bag import bag_cameras, bags_among
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES, ImageSequence, frame_times, is_depth_map, time_in_name
@@ -27,7 +28,7 @@ def find_recordings(path: Path, topic: str | None = None) -> Iterator[Footage | 
     if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
         yield Video(path)
         return
-    claimed: set[Path] = set()
+    path, claimed = unpacked(path), set[Path]()
     for read in candidates(path, {}, images_only=True):
         with suppress(UserError):  # Its images may still be found below.
             footage = read().footage

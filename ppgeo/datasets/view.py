@@ -8,7 +8,7 @@ import numpy as np
 
 from ppgeo.datasets.arrays import Array, Image, Size
 from ppgeo.datasets.footage.base import Footage, Frame
-from ppgeo.datasets.framing import Camera, Framing, parse_camera, parse_crop, same_mount
+from ppgeo.datasets.framing import Box, Camera, Framing, parse_camera, parse_crop, same_mount
 from ppgeo.datasets.images import resize
 from ppgeo.datasets.survey import glance, working_width
 from ppgeo.stored import Json, TensorFile, reading
@@ -47,10 +47,10 @@ def view_for_model(footage: Footage, model: TensorFile, crop: str | None = None,
 
 
 def view_for(
-    footage: Footage, size: Size, known: Sequence[Json], crop: str | None = None, camera: str | None = None
+    footage: Footage, size: Size, known: Sequence[Json], crop: str | Box | None = None, camera: str | None = None
 ) -> View:
     """`known` describes the model's training recordings; `crop` and `camera` are the user's, as at ingest."""
-    box = parse_crop(crop, footage.size, footage.name) if crop else None
+    box = parse_crop(crop, footage.size, footage.name) if isinstance(crop, str) else crop
     calibration = parse_camera(camera, footage.size, footage.name) if camera else None
     seen = glance(footage, box, calibration)
     framing, lens, horizon, gap = seen.framing(footage.size, size), seen.camera, seen.horizon, seen.gap

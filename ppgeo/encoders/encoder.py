@@ -70,6 +70,8 @@ class Encoder(nn.Module):
         self.backbone: Any = backbone
         self.width: int = backbone.feature_info[-1]["num_chs"]
         self.patch: int = getattr(getattr(backbone, "patch_embed", None), "patch_size", (1,))[0]
+        fixed = backbone.pretrained_cfg.get("fixed_input_size") and not getattr(backbone, "dynamic_img_size", False)
+        self.only_size: tuple[int, ...] | None = tuple(backbone.pretrained_cfg["input_size"][1:]) if fixed else None
         self.recordings: list[Json] = []
         """How the footage it was pretrained on was framed, where that is known."""
         self._held: list[nn.Module] = []
@@ -87,9 +89,9 @@ class Encoder(nn.Module):
         """The last `levels` feature maps, or all of them, from fine to coarse."""
         if images.ndim != 4 or images.shape[1] != self.spec.channels:
             raise ValueError(f"expected images of shape (B, {self.spec.channels}, H, W), got {tuple(images.shape)}")
-        whole_patches = [max(1, round(side / self.patch)) * self.patch for side in images.shape[2:]]
-        if whole_patches != list(images.shape[2:]):
-            images = functional.interpolate(images, whole_patches, mode="bilinear")
+        size = self.only_size or tuple(max(1, round(side / self.patch)) * self.patch for side in images.shape[2:])
+        if size != tuple(images.shape[2:]):
+            images = functional.interpolate(images, size, mode="bilinear")
         maps: list[Tensor] = self.backbone.forward_intermediates(
             (images - self.mean) / self.std, indices=levels, norm=True, intermediates_only=True
         )

@@ -13,7 +13,9 @@ from ppgeo.files import StrPath, existing
 
 def read_model(source: StrPath, stage: str | None = None) -> stored.TensorFile:
     """The model at `source`; in a run folder, the best of `stage` or else of the latest stage."""
+    require(not str(source).startswith(("imagenet:", "random:")), f"{source}: is only an encoder; name a trained model")
     path = existing(source)
+    require(path.suffix.lower() != ".onnx", f"{path}: only predict takes an ONNX file; name the run that it came from")
     if (path / stored.RUN_NAME).is_file():
         stored.read_json(path / stored.RUN_NAME, "run")
         found = [path / name / stored.BEST_NAME for name in ((stage,) if stage else stored.STAGES)]

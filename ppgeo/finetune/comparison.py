@@ -14,6 +14,7 @@ import torch
 from ppgeo import stored
 from ppgeo.datasets import images
 from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.framing import Framing
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.models import read_model
@@ -64,7 +65,7 @@ def compare(
     lead = next((model for model in models.values() if model.spec.size), next(iter(models.values())))
     shared = {field.name: getattr(config, field.name) for field in fields(PolicyConfig)}
     with locked(folder):
-        course = prepare(drives, lead, config, with_test=not tests)
+        course = prepare(drives, lead, config, not tests, None if overwrite else _framing_so_far(folder))
         study = {key: value for key, value in shared.items() if key not in ("gray", "seed", "size", "crop")}
         _record(
             folder,
@@ -118,6 +119,11 @@ def compare(
 def _load(source: StrPath, config: CompareConfig) -> Encoder:
     torch.manual_seed(0)  # A random encoder must be the same one when the study is continued.
     return load_encoder(source, config.gray)
+
+
+def _framing_so_far(folder: Path) -> Framing | None:
+    with stored.reading(path := folder / STUDY_NAME):
+        return Framing.from_json(stored.read_json(path, "run")["framing"]) if path.exists() else None
 
 
 def _record(folder: Path, study: stored.Json, overwrite: bool) -> None:

@@ -83,10 +83,21 @@ def fingerprint_drives(drives: Sequence[Drive]) -> str:
     )
 
 
-def prepare(drives: Sequence[Drive], encoder: Encoder, config: PolicyConfig, with_test: bool = False) -> Course:
-    """The policy is framed for the camera of the longest drive."""
-    size = parse_size(config.size) if config.size else encoder.spec.size or DEFAULT_SIZE
-    view = view_for(max(drives, key=lambda drive: len(drive.times)).footage, size, encoder.recordings, config.crop)
+def prepare(
+    drives: Sequence[Drive],
+    encoder: Encoder,
+    config: PolicyConfig,
+    with_test: bool = False,
+    like: Framing | None = None,
+) -> Course:
+    """Frames the longest drive's camera as `config` says, or else `like` before, or else as the encoder was."""
+    size = parse_size(config.size) if config.size else like.size if like else encoder.spec.size or DEFAULT_SIZE
+    view = view_for(
+        max(drives, key=lambda drive: len(drive.times)).footage,
+        size,
+        encoder.recordings,
+        config.crop or (like.crop if like else None),
+    )
     outputs = varying_outputs(drives)
     frames = load_frames(drives, view.framing, outputs, sides=True)
     rows = labelled_rows(frames)

@@ -1,5 +1,7 @@
 import json
 import os
+import shutil
+import tarfile
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -158,6 +160,19 @@ def test_donkey_tub_after_a_power_cut(tmp_path, version):
             (tmp_path / f"record_{number}.json").write_text(line)
     assert_is_the_drive(tmp_path)
     assert read_drives(tmp_path)[0].skipped == dict.fromkeys(skipped, 1)
+
+
+def test_an_archive_is_read_but_cannot_write_outside_its_folder(tmp_path):
+    for number in range(6):
+        save(tmp_path / "log" / f"{number}.jpg", numbered(number))
+    (tmp_path / "log/data.txt").write_text("\n".join(f"{n}.jpg {value}" for n, value in enumerate(STEERING)))
+    for kind in ("gztar", "zip"):
+        assert_is_the_drive(shutil.make_archive(tmp_path / "a", kind, tmp_path / "log"))
+    with tarfile.open(tmp_path / "b.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo(f"../../../../..{tmp_path}/escaped"))
+    with pytest.raises(UserError, match="cannot be unpacked"):
+        read_drives(tmp_path / "b.tar")
+    assert not (tmp_path / "escaped").exists()
 
 
 def save_record(path, *slots):

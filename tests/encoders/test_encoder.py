@@ -11,7 +11,14 @@ from ppgeo.encoders.encoder import Encoder, EncoderSpec
 from ppgeo.encoders.export import save_safetensors
 from ppgeo.encoders.foreign import IMAGENET
 
-BACKBONES = ["resnet18", "resnet26d", "vit_tiny_patch16_224", "convnext_atto", "mobilenetv3_small_050"]
+BACKBONES = [
+    "resnet18",
+    "resnet26d",
+    "vit_tiny_patch16_224",
+    "convnext_atto",
+    "swin_tiny_patch4_window7_224",
+    "mobilenetv3_small_050",
+]
 
 
 def relative_error(found, expected):

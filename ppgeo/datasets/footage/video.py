@@ -51,6 +51,9 @@ class Video(Footage):
     def read(self, fps: float | None, width: int | None) -> Iterator[Frame]:
         with self._open() as (container, stream):
             frame_seconds = 1 / float(stream.average_rate or stream.guessed_rate or 25)
+            if fps and width and stream.width >= 4 * width:
+                # Deblocking is a large part of decoding, and shrinking this much hides the blocks anyway.
+                stream.codec_context.options = {"skip_loop_filter": "all"}
             sampler, scaler = Sampler(fps, frame_seconds), VideoReformatter()
             size: Size | None = None
             for time, frame in self._timed(container, stream, sampler, frame_seconds):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ppgeo.datasets.archives import unpacked
 from ppgeo.datasets.footage.bag import bags_among
 from ppgeo.datasets.footage.video import VIDEO_SUFFIXES
 from ppgeo.datasets.logs.columns import parse_columns
@@ -29,7 +30,7 @@ def read_drives(
     names, drives = parse_columns(columns), dict[str, Drive]()
     for path in as_paths(logs):
         found, refusals = [], list[UserError]()
-        for read in candidates(path, names):
+        for read in candidates(unpacked(path), names):
             try:
                 found.append(read())
             except UserError as error:
