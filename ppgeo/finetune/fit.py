@@ -24,7 +24,7 @@ from ppgeo.finetune.config import FinetuneConfig, PolicyConfig
 from ppgeo.finetune.features import VIEWS, FeatureBank
 from ppgeo.finetune.frames import LabelledFrames, labelled_rows, load_frames, varying_outputs
 from ppgeo.finetune.policy import Policy, PolicySpec
-from ppgeo.finetune.splits import hold_out, take_blocks
+from ppgeo.finetune.splits import hold_out, seconds_of, take_blocks
 from ppgeo.finetune.steering import positive_is_left, straight_value
 from ppgeo.finetune.task import PolicyTask, max_shift
 from ppgeo.training.checkpoint import State, finished_state
@@ -37,6 +37,7 @@ from ppgeo.viz.curves import save_curves
 log = logging.getLogger(__name__)
 MIN_FRAMES = 10
 VALIDATIONS, PATIENCE = 12, 6
+VALIDATION_BLOCK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -127,9 +128,8 @@ def fit(
 ) -> tuple[stored.Json, State]:
     """`bank` may hold this frozen encoder's features from an earlier fit."""
     frames, frozen = course.frames, config.freeze == "frozen"
-    training, validation = (
-        take_blocks(frames, rows, config.label_fraction, config.seed) for rows in (course.training, course.validation)
-    )
+    training = take_blocks(frames, course.training, config.label_fraction, config.seed)
+    validation = take_blocks(frames, course.validation, config.label_fraction, config.seed, VALIDATION_BLOCK_SECONDS)
     labels = frames.labels[training]
     require(
         len(labels) > 1 and np.ptp(labels[:, 0]) > 0,
@@ -168,6 +168,8 @@ def fit(
         weight_decay=0.01,
         validations=min(VALIDATIONS, math.ceil(steps / epoch)),
         patience=PATIENCE,
+        # A few seconds of labels cannot tell two models apart, and would stop a run on noise.
+        tie_margin=2 / max(seconds_of(frames, validation), 0.1),
         checkpoint_every=config.checkpoint_every,
         seed=config.seed,
     )

@@ -44,7 +44,9 @@ class Head(nn.Module):
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(
-            nn.LayerNorm(width * COLUMNS, elementwise_affine=False),
+            # One mean and scale for all features of all frames: how strongly a frame responds is how hard it turns.
+            nn.BatchNorm1d(1, affine=False),
+            nn.Flatten(),
             nn.Dropout(0.1),
             nn.Linear(width * COLUMNS, 256),
             nn.ReLU(),
@@ -54,7 +56,7 @@ class Head(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         """Pooled features (B, width * COLUMNS) to commands in units of their spread (B, outputs)."""
-        return self.layers.forward(features).float()  # type: ignore[no-any-return]
+        return self.layers.forward(features[:, None]).float()  # type: ignore[no-any-return]
 
 
 def encode(encoder: Encoder, images: Tensor) -> Tensor:

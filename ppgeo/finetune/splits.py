@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.footage.sequence import typical_interval
 from ppgeo.finetune.frames import LabelledFrames
 
 HELD_OUT_SHARE = 0.15
@@ -29,15 +30,22 @@ def hold_out(frames: LabelledFrames, rows: Array) -> tuple[Array, Array]:
     return rows[~held & ~spare], rows[held & (frames.side[rows] == 0)]
 
 
-def take_blocks(frames: LabelledFrames, rows: Array, share: float, seed: int) -> Array:
-    """A `share` of `rows` in blocks of up to five seconds: one at a random place in each of equal stretches."""
+def seconds_of(frames: LabelledFrames, rows: Array) -> float:
+    """How much driving `rows` cover, without the breaks between them."""
+    times = frames.times[rows[frames.side[rows] == 0]]
+    return len(times) * abs(typical_interval(times))
+
+
+def take_blocks(
+    frames: LabelledFrames, rows: Array, share: float, seed: int, block_seconds: float = BLOCK_SECONDS
+) -> Array:
+    """A `share` of `rows` in blocks of up to `block_seconds`: one at a random place in each of equal stretches."""
     if share >= 1:
         return rows
     rows = rows[np.lexsort((frames.times[rows], frames.drive[rows]))]
-    steps = np.diff(frames.times[rows])
-    seconds = steps[(steps > 0) & (steps < BLOCK_SECONDS)].sum()
+    seconds = seconds_of(frames, rows)
     random, blocks = np.random.default_rng(seed), []
-    for stretch in np.array_split(rows, min(len(rows), max(1, math.ceil(share * seconds / BLOCK_SECONDS)))):
+    for stretch in np.array_split(rows, min(len(rows), max(1, math.ceil(share * seconds / block_seconds)))):
         length = max(1, round(share * len(stretch)))
         blocks.append(stretch[random.integers(len(stretch) - length + 1) :][:length])
     return np.sort(np.concatenate(blocks))

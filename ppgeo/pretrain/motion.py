@@ -50,8 +50,7 @@ class MotionTask(Task):
             )
             imitation = motion_error(motion * units, batch["motion"] * units)
             if not self.training:
-                yaw, taught = (motion * units)[..., 1], (batch["motion"] * units)[..., 1]
-                metrics |= yaw_moments(yaw, taught, torch.ones_like(yaw))
+                metrics |= yaw_moments((motion * units)[..., 1], batch["guide"][..., 1], batch["confidence"])
         return loss + recipe.imitation_weight * imitation, metrics
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
