@@ -9,6 +9,11 @@ from tqdm import tqdm
 T = TypeVar("T")
 
 
+def counter(label: str, **options: Any) -> "tqdm[Any]":
+    """A bar to `update` by hand."""
+    return progress(None, label, **options)
+
+
 def progress(items: Iterable[T] | None, label: str, **options: Any) -> "tqdm[T]":
     interval = 0.2 if sys.stderr.isatty() else 15
     settings: dict[str, Any] = {"mininterval": interval, "maxinterval": 60, "delay": max(interval, 1), **options}

@@ -83,7 +83,7 @@ class Shards:
             path = self.folder / self.recordings[owners[clip]].shards[row["shard"]]
             length_bytes = row["tracks_offset"] + _TRACK_BYTES - row["image_offset"]
             with path.open("rb", buffering=0) as shard:
-                shard.seek(row["image_offset"])
+                shard.seek(int(row["image_offset"]))
                 data = shard.read(length_bytes)
             image = decode(data[: row["image_bytes"]])
             if image is None or image.shape != frames.shape[2:] or len(data) < length_bytes:

@@ -54,7 +54,7 @@ class Recording:
 
     @classmethod
     def from_json(cls, content: stored.Json) -> Self:
-        parts = {"framing": Framing.from_json(content["framing"]), "camera": Camera(**content["camera"])}
+        parts: stored.Json = {"framing": Framing.from_json(content["framing"]), "camera": Camera(**content["camera"])}
         return cls(**(content | parts))
 
     def file(self, folder: Path, name: str) -> Path:

@@ -142,7 +142,7 @@ class _Probe:
 
 
 def _spread(items: Array, count: int) -> Array:
-    return items[np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)]
+    return np.take(items, np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int))
 
 
 def _without_still(tracks: Array, size: Size) -> Array:

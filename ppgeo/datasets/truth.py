@@ -31,7 +31,7 @@ class DepthTruth:
 
 def find_depth_maps(folder: Path) -> list[DepthTruth]:
     """Pairs each folder of 16-bit depth PNGs with the nearest folder of images that have the same names."""
-    maps, pictures = {}, {}
+    maps, pictures = dict[Path, dict[str, Path]](), dict[Path, dict[str, Path]]()
     for place, files in walk(folder) if folder.is_dir() else []:
         if images := {file.stem: file for file in files if file.suffix.lower() in IMAGE_SUFFIXES}:
             (maps if is_depth_map(next(iter(images.values())), anywhere=True) else pictures)[place] = images

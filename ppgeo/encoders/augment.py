@@ -15,7 +15,7 @@ JITTER_CHANCE, BLUR_CHANCE = 0.8, 0.5
 
 def luma(images: Tensor) -> Tensor:
     """RGB (..., 3, H, W) to gray (..., 1, H, W)."""
-    red, green, blue = images.split(1, -3)
+    red, green, blue = images.chunk(3, -3)
     return LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
 
 

@@ -51,7 +51,8 @@ def create_backbone(name: str, pretrained: bool = False, **options: Any) -> Any:
     require_known(name)
     if name.startswith(("vit_", "deit", "eva")):
         options["dynamic_img_size"] = True
-    return timm.create_model(name, pretrained=pretrained, **({"num_classes": 0} | options))
+    options.setdefault("num_classes", 0)
+    return timm.create_model(name, pretrained=pretrained, **options)
 
 
 class Encoder(nn.Module):

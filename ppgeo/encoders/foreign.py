@@ -42,10 +42,8 @@ def read_foreign(path: Path, stage: str | None = None) -> stored.TensorFile:
         if path.is_dir():
             pair = [file for file in (path / "ppgeo_depth.ckpt", path / "ppgeo_pose.ckpt") if file.is_file()]
             require(pair, f"{path}: is neither a ppgeo run nor a folder of Monodepth2 or PPGeo weights")
-            content = {key: value for file in pair for key, value in _load(file, file).items()}
-        else:
-            content = _load(path, path)
-        return _translate(path, content, stage)
+            return _translate(path, {key: value for file in pair for key, value in _load(file, file).items()}, stage)
+        return _translate(path, _load(path, path), stage)
 
 
 def _translate(path: Path, content: Mapping[str, Any], stage: str | None) -> stored.TensorFile:

@@ -25,7 +25,7 @@ class GrayStem(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         bias = self.conv._conv_forward(torch.ones_like(images[:1]), self.offset, None)
-        return self.conv.forward(images) + bias
+        return torch.add(self.conv(images), bias)
 
 
 def stem_name(backbone: Any) -> str:

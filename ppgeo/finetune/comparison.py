@@ -89,7 +89,7 @@ def compare(
             for freeze, share, seed in itertools.product(
                 config.freeze, config.label_fraction, range(config.seed, config.seed + config.seeds)
             ):
-                cell = {"freeze": freeze, "label_fraction": share, "seed": seed}
+                cell: stored.Json = {"freeze": freeze, "label_fraction": share, "seed": seed}
                 run = folder / "runs" / f"{fingerprint(model)[:8]}-{freeze}-{share:g}-{seed}"
                 if not (run / RESULT_NAME).exists():
                     settings = FinetuneConfig(**(shared | cell))

@@ -21,7 +21,7 @@ def publish(folder: Path, shown: Image, test_frames: int) -> stored.Json:
     """`shown` (N, H, W, 3) are the frames under the saliency maps."""
     groups = defaultdict(list)
     for path in sorted(folder.glob(f"runs/*/{RESULT_NAME}")):
-        run = stored.read_json(path, "run") | {"folder": path.parent}
+        run: stored.Json = stored.read_json(path, "run") | {"folder": path.parent}
         groups[(*(run[key] for key in _KEY), run["weights"])].append(run)
     cells = [groups[key] for key in sorted(groups, key=lambda key: (key[0].startswith(("imagenet:", "random:")), key))]
     write_csv(

@@ -13,7 +13,7 @@ from ppgeo.datasets.framing import Framing
 from ppgeo.datasets.logs.drive import OUTPUTS, Drive
 from ppgeo.datasets.view import view_for
 from ppgeo.errors import require
-from ppgeo.progress import progress
+from ppgeo.progress import counter
 
 log = logging.getLogger(__name__)
 SIDES = {"left": -1, "right": 1}
@@ -44,7 +44,7 @@ def load_frames(
 ) -> LabelledFrames:
     """A drive whose frames have another shape than `framing` is framed around its own horizon."""
     skipped, parts = Counter[str](), []
-    with tempfile.TemporaryFile() as file, progress(None, "frames", unit=" frames") as bar:
+    with tempfile.TemporaryFile() as file, counter("frames", unit=" frames") as bar:
         for number, drive in enumerate(drives):
             own = framing if framing.fits(drive.footage.size) else view_for(drive.footage, framing.size, []).framing
             cameras = {0: drive.footage} | {SIDES[side]: camera for side, camera in drive.sides.items() if sides}

@@ -37,7 +37,8 @@ class PolicySpec:
 
     @classmethod
     def from_json(cls, content: stored.Json) -> Self:
-        return cls(**(content | {"framing": Framing.from_json(content["framing"])}))
+        parts: stored.Json = {"framing": Framing.from_json(content["framing"])}
+        return cls(**(content | parts))
 
 
 class Head(nn.Module):

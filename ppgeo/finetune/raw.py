@@ -28,7 +28,7 @@ class _Resample(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """(N, M, 3) to float (M, length, 3)."""
-        picked = image.index_select(0, self.lines.flatten()).float().unflatten(0, self.lines.shape)
+        picked: Tensor = image.index_select(0, self.lines.flatten()).float().unflatten(0, self.lines.shape)
         return (picked * self.weights).sum(1).transpose(0, 1)
 
 

@@ -55,7 +55,9 @@ def replay(
                     driver.policy.commands(pool(maps)).cpu().numpy()[:, [spec.outputs.index(name) for name in shown]]
                 )
             true = drive.labels_at(np.array([frame.time for frame in batch]), shown)
-            depths = predictor(np.stack([predictor.view.framing.apply(f.image) for f in batch])) if predictor else []
+            depths: Array | list[Array] = (
+                predictor(np.stack([predictor.view.framing.apply(f.image) for f in batch])) if predictor else []
+            )
             for number, (frame, heat) in enumerate(zip(batch, eigen_cam(maps), strict=True)):
                 picture = np.array(resize(frame.image, size))
                 inside = spec.framing.crop.cut(picture)

@@ -22,7 +22,7 @@ def solve_distance(source_from_target: Tensor, tracks: Tensor, inverse_depth: Te
     Tracks start in the target, whose `inverse_depth` is (B, 1, H, W). Zero where there are none.
     """
     valid, tracks = tracks[..., 0].isfinite(), tracks.nan_to_num(0.5)
-    first, second = ((points - camera[:, None, 2:]) / camera[:, None, :2] for points in tracks.split(2, -1))
+    first, second = ((points - camera[:, None, 2:]) / camera[:, None, :2] for points in tracks.chunk(2, -1))
     matrix = to_matrix(source_from_target)[:, None]
     turned = (matrix[..., :2] * first[:, :, None]).sum(-1) + matrix[..., 2]
     # For a static point, parallax = distance * inverse depth * lever.
@@ -33,7 +33,7 @@ def solve_distance(source_from_target: Tensor, tracks: Tensor, inverse_depth: Te
 
 def guided_motion(guide: Tensor, distance: Tensor, confidence: Tensor, predicted: Tensor) -> Tensor:
     """The solved motion (..., 6) in view units, giving way to the `predicted` one as `confidence` (...) runs out."""
-    rotation, direction = unit_motion(guide).split(3, -1)
+    rotation, direction = unit_motion(guide).chunk(2, -1)
     solved = torch.cat([rotation, direction * distance[..., None]], -1)
     return torch.lerp(predicted, solved, (3 * confidence[..., None]).clamp(max=1))
 

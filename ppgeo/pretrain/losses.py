@@ -61,11 +61,11 @@ class PhotometricError:
             * (2 * covariance + _C2)
             / ((mean_square + self.mean_term) * (variance + self.variance_term))
         )
-        return (SSIM_SHARE * ((1 - ssim) / 2).clamp(0, 1) + (1 - SSIM_SHARE) * (images - self.target).abs()).mean(2)
+        return torch.lerp((images - self.target).abs(), (0.5 - 0.5 * ssim).clamp(0, 1), SSIM_SHARE).mean(2)
 
 
 def _reflect(images: Tensor) -> Tensor:
-    return functional.pad(images.flatten(0, 1), (1, 1, 1, 1), "reflect").unflatten(0, images.shape[:2])
+    return torch.unflatten(functional.pad(images.flatten(0, 1), (1, 1, 1, 1), "reflect"), 0, images.shape[:2])
 
 
 class _BoxMean(torch.autograd.Function):

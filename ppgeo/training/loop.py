@@ -21,7 +21,7 @@ from ppgeo import stored
 from ppgeo.errors import require
 from ppgeo.files import write_text
 from ppgeo.hardware import channels_last, reuse_freed_memory
-from ppgeo.progress import progress
+from ppgeo.progress import counter
 from ppgeo.training import checkpoint
 from ppgeo.training.checkpoint import LAST_NAME, State
 from ppgeo.training.optimizer import AdamW
@@ -90,7 +90,7 @@ class _Loop:
         started, saved_at = time.monotonic() - state.seconds, state.seconds
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
         share = plan.share_done(state.step, state.seconds)
-        bar = progress(None, self.folder.name, total=1, initial=share, bar_format=layout, disable=not self.is_main)
+        bar = counter(self.folder.name, total=1, initial=share, bar_format=layout, disable=not self.is_main)
         with bar, _deferred_signals() as signals:
             while not state.finished:
                 self._step(stream, plan.rate(state.step, share))

@@ -74,7 +74,7 @@ def _score_depth(source: StrPath, truths: list[DepthTruth], config: EvaluateConf
             scales.append(np.median(depth[scored]) / np.median(true[scored]))
             covered.append(scored.sum() / wanted.sum())
     require(scales, f"{truths[0].pairs[0][1].parent}: has no depth within 80 m inside the scored region")
-    result = {"images": len(scales), "share_of_truth_scored": float(np.mean(covered))}
+    result: Json = {"images": len(scales), "share_of_truth_scored": float(np.mean(covered))}
     result |= {
         name: {key: float(np.mean([row[key] for row in rows])) for key in rows[0]} for name, rows in scores.items()
     }

@@ -14,7 +14,7 @@ from ppgeo.datasets.footage.writer import write_video
 from ppgeo.datasets.spool import Spool
 from ppgeo.depth.predict import DepthPredictor
 from ppgeo.files import StrPath, atomic, new_file
-from ppgeo.progress import progress
+from ppgeo.progress import counter
 from ppgeo.stored import Json
 from ppgeo.viz.depth import SteadyColours
 
@@ -39,7 +39,7 @@ def predict_depth(
 
 
 def _depths(predictor: DepthPredictor, width: int | None = None) -> Iterator[tuple[Frame, Array]]:
-    with progress(None, "depth", unit=" frames") as bar:
+    with counter("depth", unit=" frames") as bar:
         for frames, inputs in predictor.view.batches(16, width):
             yield from zip(frames, predictor(inputs), strict=True)
             bar.update(len(frames))

@@ -15,7 +15,7 @@ from ppgeo import stored
 from ppgeo.datasets.clips import Shards
 from ppgeo.encoders.models import read_model
 from ppgeo.pose.network import MotionNet
-from ppgeo.pretrain.health import find_faults, health_figures, health_metrics
+from ppgeo.pretrain.health import find_encoder_faults, find_faults, health_figures, health_metrics
 from ppgeo.pretrain.motion import MotionTask
 from ppgeo.pretrain.recipes import GUIDED
 from ppgeo.pretrain.start import stored_geometry
@@ -73,6 +73,11 @@ def test_each_health_check_can_fail(shards):
     assert "farther" in faults(disparity=road.flip(2))
     assert "no rotation" in faults(yaw=yaw * 0.03)
     assert "implausible" in faults(camera=batch["camera"] * torch.tensor([20, 20, 1, 1]))
+
+
+def test_an_encoder_that_predicts_no_turns_is_reported():
+    assert find_encoder_faults({"yaw_correlation": 0.3, "yaw_slope": 0.006})
+    assert not find_encoder_faults({"yaw_correlation": 0.9, "yaw_slope": 0.8})
 
 
 def test_a_warm_start_fits_what_is_missing_and_never_gets_worse(tmp_path, run, shards):

@@ -14,7 +14,7 @@ from ppgeo.datasets.ingest.config import IngestConfig
 from ppgeo.datasets.ingest.recording import RECORD_NAME, ingest_recording
 from ppgeo.datasets.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES, Manifest, Recording, recording_folder
 from ppgeo.errors import UserError, require
-from ppgeo.progress import progress
+from ppgeo.progress import counter
 
 REPORT_NAME = "report.html"
 
@@ -74,7 +74,7 @@ def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -
 
     pending = [identifier for identifier in reversed(wanted) if identifier not in known]
     workers = config.workers or min(8, os.cpu_count() or 1)
-    with progress(None, "ingest", total=len(pending), unit="recording") as bar, ThreadPoolExecutor(workers) as pool:
+    with counter("ingest", total=len(pending), unit="recording") as bar, ThreadPoolExecutor(workers) as pool:
         try:
             results = list(pool.map(work, pending))
         finally:

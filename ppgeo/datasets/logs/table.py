@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,7 +21,7 @@ _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
-_SPELLING = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"} | dict.fromkeys(" '\xa0\u202f"))
+_SPELLING = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-"} | dict.fromkeys(" '"))
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
 
 
@@ -32,9 +33,9 @@ class Table:
 
     def number(self, cell: str) -> float:
         """NaN if `cell` is not a finite number."""
-        text = cell.translate(_SPELLING)
-        if text[:1] + text[-1:] == "()":
-            text = "-" + text[1:-1]
+        text = unicodedata.normalize("NFKC", cell).translate(_SPELLING)
+        if text.endswith("-") or text[:1] + text[-1:] == "()":  # As accountants write negatives.
+            text = "-" + text.strip("()-")
         if _GROUPED[self.decimal].fullmatch(text):
             text = text.replace("," if self.decimal == "." else ".", "")
         try:

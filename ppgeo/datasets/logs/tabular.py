@@ -120,6 +120,8 @@ def read_image_log(path: Path, columns: Mapping[str, str]) -> Drive:
 
 def _read(path: Path, columns: Mapping[str, str]) -> _Log:
     table = read_table(path)
+    if not table.rows:
+        raise NotALog(f"{path}: is empty")
     rows = table.rows
     for number, row in enumerate(rows[:_HEADER_ROWS]):
         roles = find_roles(row, columns, str(path))
@@ -157,7 +159,7 @@ def _without_header(path: Path, table: Table) -> tuple[list[str], list[list[str]
             if number and sum(map(bool, table.rows[number - 1])) == 2:
                 break  # There is a header, with names we do not know.
             return ["image", "steering"], rows
-    widest = max(table.rows[:10], key=lambda row: sum(map(bool, row)), default=["nothing"])
+    widest = max(table.rows[:10], key=lambda row: sum(map(bool, row)))
     raise NotALog(
         f"{path}: has no steering column among {', '.join(widest)[:200]}; name it with --columns steering=NAME"
     )
