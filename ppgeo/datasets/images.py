@@ -19,9 +19,12 @@ def resize(image: Image, size: Size) -> Image:
     if (height, width) == size:
         return image
     down, across = interpolation(height, size[0]), interpolation(width, size[1])
-    if down != across:
-        image = cv2.resize(image, (size[1], height), interpolation=across)
-    return cv2.resize(image, size[::-1], interpolation=down)
+    if down == across == cv2.INTER_AREA:
+        return cv2.resize(image, size[::-1], interpolation=down)
+    # In floats: OpenCV's 8-bit interpolation is up to a level off, which an exported policy could not copy.
+    wide = cv2.resize(image.astype(np.float32), (size[1], height), interpolation=across)
+    exact = cv2.resize(wide, size[::-1], interpolation=down)
+    return (exact + 0.5).astype(np.uint8) if image.dtype == np.uint8 else exact
 
 
 def resize_mask(mask: Image, size: Size) -> Image:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from mcap.writer import Writer as McapWriter
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
@@ -221,3 +222,18 @@ def test_ros_bags(tmp_path, kind):
                 writer.write(topic, 10**9 + number * 10**8, serialize(message, topic.msgtype))
     assert_is_the_drive(tmp_path)
     assert [footage.topic for footage in find_recordings(tmp_path)] == ["/cam"]
+    if kind == "ros1":
+        assert_is_the_drive(converted_to_mcap(tmp_path / "a.bag"))
+
+
+def converted_to_mcap(bag):
+    with rosbag1.Reader(bag) as reader, bag.with_name("b.mcap").open("wb") as file:
+        writer, channels = McapWriter(file), {}
+        writer.start("ros1")
+        for topic in reader.connections:
+            schema = writer.register_schema(topic.msgtype.replace("/msg", ""), "ros1msg", topic.msgdef.data.encode())
+            channels[topic.id] = writer.register_channel(topic.topic, "ros1", schema)
+        for topic, stamp, data in reader.messages():
+            writer.add_message(channels[topic.id], stamp, data, stamp)
+        writer.finish()
+    return bag.with_name("b.mcap")

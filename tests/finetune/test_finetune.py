@@ -113,7 +113,7 @@ def test_the_exported_resize_is_opencvs(policy, height, width):
     model.spec = replace(model.spec, framing=Framing((height, width), Box(0.2, 0.9, 0.1, 1.0), (64, 96)))
     frame = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     assert (
-        np.abs(RawPolicy(model).resize(torch.from_numpy(frame)).numpy() - model.spec.framing.apply(frame)).max() < 1.5
+        np.abs(RawPolicy(model).resize(torch.from_numpy(frame)).numpy() - model.spec.framing.apply(frame)).max() < 0.51
     )
 
 

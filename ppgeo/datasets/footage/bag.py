@@ -48,9 +48,11 @@ def bags_among(folder: Path, files: Sequence[Path]) -> list[Path]:
 
 @contextmanager
 def open_bag(path: Path) -> Iterator[Any]:
-    require_extra("ros", "rosbags")
+    require_extra("ros", "rosbags", "mcap")
     from rosbags.highlevel import AnyReader
     from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+    from ppgeo.datasets.footage.ros1_mcap import Ros1Mcap, holds_ros1
 
     # Older ROS 2 bags do not carry their message definitions.
     types = get_typestore(Stores.EMPTY)
@@ -58,6 +60,11 @@ def open_bag(path: Path) -> Iterator[Any]:
     for name, definition in _ACKERMANN.items():
         types.register(get_types_from_msg(definition, f"ackermann_msgs/msg/{name}"))
     try:
+        if path.suffix.lower() == ".mcap":
+            with path.open("rb") as file:
+                if holds_ros1(file):
+                    yield Ros1Mcap(file)
+                    return
         with AnyReader([path], default_typestore=types) as reader:
             yield reader
     except (UserError, InterruptedError):
