@@ -16,6 +16,7 @@ from ppgeo.datasets.footage.sequence import typical_interval
 
 BLANK_CONTRAST = 6
 """A frame whose gray levels span less than this shows nothing."""
+_KEPT_BYTES = 100_000_000
 
 
 class Spool:
@@ -56,6 +57,7 @@ class FrameSpool(Spool):
     def fill(self, frames: Iterable[Frame]) -> Self:
         times, repeats, blank = array("d"), array("d"), array("b")
         previous: Image | None = None
+        self._decoded: dict[int, Image] = {}
         for time, image in frames:
             self.size = images.size_of(image)
             gray = images.to_gray(image)
@@ -76,8 +78,11 @@ class FrameSpool(Spool):
         return typical_interval(self.times)
 
     def image(self, index: int) -> Image:
-        image = images.decode(self[index])
+        """Do not change it: the first frames asked for are kept, which for a short recording is all of them."""
+        image = self._decoded[index] if index in self._decoded else images.decode(self[index])
         assert image is not None
+        if len(self._decoded) * image.nbytes < _KEPT_BYTES:
+            self._decoded[index] = image
         return image
 
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import islice
 
 import numpy as np
@@ -85,7 +85,7 @@ def survey(spool: FrameSpool, picture: Box | None = None, calibration: Camera | 
     camera = _aim(_without_still(tracks, probe.size), camera, probe.size)
     if len(starts) >= 6:
         pairs = [(probe.image(i), probe.image(i + stride)) for i in _spread(starts, _PAIRS)]
-        probe.usable = find_fixtures(pairs, (camera.cx, camera.cy))
+        probe.mask_out(find_fixtures(pairs, (camera.cx, camera.cy)))
     stride, parallax = _choose_stride(probe, starts, camera)
     _, tracks = probe.travelling_pairs(shown, stride, camera, _LENS_PAIRS)
     focal = None
@@ -113,12 +113,18 @@ class _Probe:
         self.image = lru_cache(2 * _LENS_PAIRS)(lambda index: tracking_image(picture.cut(spool.image(index))))
         self.size = tracking_size(size_of(picture.cut(np.empty(spool.size))))
         self.usable: Image = np.full(self.size, 255, np.uint8)
+        self.tracks = cache(lambda index, stride: track(self.image(index), self.image(index + stride), self.usable))
+
+    def mask_out(self, usable: Image) -> None:
+        if not usable.all():
+            self.usable = usable
+            self.tracks.cache_clear()
 
     def stride(self, seconds: float) -> int:
         return max(1, round(seconds / self.spool.interval))
 
     def measure(self, starts: Array, stride: int, camera: Camera) -> tuple[Array, Array]:
-        tracks = np.stack([track(self.image(i), self.image(i + stride), self.usable) for i in starts])
+        tracks = np.stack([self.tracks(int(i), stride) for i in starts])
         return tracks, gather_evidence(tracks, solve_motion(tracks, camera, self.size, 0.1), self.size)
 
     def travelling_pairs(

@@ -40,7 +40,8 @@ class Video(Footage):
                 raise UserError(f"{self.name}: has no video stream that can be decoded")
             require(stream.width, f"{self.name}: holds no readable frames")
             self.check_size((stream.height, stream.width))
-            stream.thread_type = "AUTO"
+            # More threads than a small machine has cores: a skipped frame holds one without using it.
+            stream.thread_type, stream.codec_context.thread_count = "AUTO", 8
             yield container, stream
 
     def duration(self) -> float | None:
