@@ -101,4 +101,4 @@ def _sequence(folder: Path, images: list[Path]) -> ImageSequence:
                 clock_seconds(" ".join(row)) if ":" in row[-1] else table.number(".".join(row)) for row in table.rows
             ]
             break
-    return ImageSequence(folder, images, frame_times(stamps))
+    return ImageSequence(folder if len(images) > 1 else images[0], images, frame_times(stamps))

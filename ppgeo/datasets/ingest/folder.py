@@ -13,7 +13,7 @@ from ppgeo.datasets.framing import parse_size
 from ppgeo.datasets.ingest.config import IngestConfig
 from ppgeo.datasets.ingest.recording import RECORD_NAME, ingest_recording
 from ppgeo.datasets.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES, Manifest, Recording, recording_folder
-from ppgeo.errors import UserError, require
+from ppgeo.errors import UserError, first_line, require
 from ppgeo.progress import counter
 
 REPORT_NAME = "report.html"
@@ -42,8 +42,12 @@ def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -
         f"{f'--fps {manifest.fps:g}' if manifest.fps else 'no --fps'}; use the same, another folder, or --overwrite",
     )
     known = {recording.id: recording for recording in manifest.recordings}
-    # Copies of one file share a fingerprint, so they cannot end up on both sides of the split.
-    wanted = {footage.fingerprint(): footage for footage in reversed(recordings)}
+    wanted, unreadable = dict[str, Footage](), list[str]()
+    for footage in recordings:
+        try:  # Copies of one file share a fingerprint, so they cannot end up on both sides of the split.
+            wanted.setdefault(footage.fingerprint(), footage)
+        except OSError as error:
+            unreadable.append(f"{footage.name}: {first_line(error)}")
     options = {"crop": config.crop, "camera": config.camera}
     for identifier in wanted.keys() & known.keys():
         require(
@@ -72,7 +76,7 @@ def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -
         finally:
             bar.update()
 
-    pending = [identifier for identifier in reversed(wanted) if identifier not in known]
+    pending = [identifier for identifier in wanted if identifier not in known]
     workers = config.workers or min(8, os.cpu_count() or 1)
     with counter("ingest", total=len(pending), unit="recording") as bar, ThreadPoolExecutor(workers) as pool:
         try:
@@ -83,7 +87,9 @@ def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -
     usable, unusable = [r for r in read if r.frames_kept], [r for r in read if not r.frames_kept]
     manifest = manifest.extended(usable, folder)
     manifest.write(folder)
-    problems = [result for result in results if isinstance(result, str)] + [_why_unusable(r) for r in unusable]
+    problems = (
+        unreadable + [result for result in results if isinstance(result, str)] + [_why_unusable(r) for r in unusable]
+    )
     return Ingested(manifest, len(usable), len(usable) + len(wanted) - len(pending), unusable, problems)
 
 
