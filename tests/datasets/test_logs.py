@@ -84,6 +84,12 @@ def test_labels_are_aligned_by_time_and_damage_is_counted(table):
     assert read_drives(table)[0].skipped == {"unreadable label": 1}
 
 
+@pytest.mark.parametrize(("step", "seconds"), [(0.05, 0.05), (50, 0.05), (1, 0.001)])
+def test_a_table_may_run_on_long_after_its_video(table, step, seconds):
+    table.write_text("time,steering\n" + "".join(f"{n * step},{n * seconds}\n" for n in range(4000)))
+    assert frames_and_steering(table)[1] == [0, 0.1, 0.2, 0.3, 0.4, 0.5]
+
+
 def test_labels_are_not_invented_across_a_hole(table):
     table.write_text("time,steering\n0,0\n0.1,1\n0.2,1\n5,0\n5.1,0\n")
     assert np.isnan(read_drives(table)[0].labels_at(np.array([0.2, 0.4, 9]), ["steering"])[:, 0]).tolist() == [0, 1, 1]

@@ -49,10 +49,9 @@ class _Log:
         unit = TIME_UNITS.get(unit_of(self.header[self.roles["time"]]))
         if unit is None and len(known) > 1:
             step = np.median(np.diff(known))
-            unit = next(
-                (u for u in TIME_UNITS.values() if step * u < 2 and (not span or step * u * len(known) < 30 * span)),
-                1.0,
-            )
+            # Steps of one may be seconds or milliseconds; only then does the video's length decide.
+            longest = 1 if span and step * len(known) > 30 * span else 2
+            unit = next((candidate for candidate in TIME_UNITS.values() if step * candidate < longest), 1.0)
         return times * (unit or 1.0)
 
 
