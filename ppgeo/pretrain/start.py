@@ -1,6 +1,7 @@
 """The networks that a run starts from: ImageNet, random, or someone's earlier work."""
 
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 from torch import nn
@@ -37,11 +38,7 @@ class Start:
             if latest.description.get("kind") != "geometry":
                 with stored.reading(latest.path):
                     offered = latest.description["encoder"]["name"]
-            if (
-                not offered
-                or latest.description.get("has_geometry")
-                or latest.path.parent.with_name("geometry").is_dir()
-            ):
+            if not offered or latest.description.get("has_geometry") or Path(init, "geometry").is_dir():
                 self.geometry_file = read_model(init, "geometry")
         name = config.encoder or offered or DEFAULT_ENCODER
         require_known(name)

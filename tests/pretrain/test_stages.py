@@ -18,7 +18,7 @@ from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.health import find_encoder_faults, find_faults, health_figures, health_metrics
 from ppgeo.pretrain.motion import MotionTask
 from ppgeo.pretrain.recipes import GUIDED
-from ppgeo.pretrain.start import stored_geometry
+from ppgeo.pretrain.start import Start, stored_geometry
 from ppgeo.pretrain.teacher import Teacher
 
 TINY = ("--init", "random:resnet10t", "--batch-size", 3)
@@ -103,6 +103,15 @@ def test_the_teacher_is_asked_once_and_the_gap_is_not_guessed(tmp_path, run, sha
     task.gap /= 2
     assert task(batch)[0] == twice_as_long != task(batch | {"seconds": 2 * batch["seconds"]})[0]
     assert len(calls) == 1
+
+
+def test_an_exported_encoder_in_the_working_folder_starts_stage_2(tmp_path, run, shards, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ppgeo.export(run, "encoder.safetensors")
+    recordings = Shards(shards).recordings
+    start = Start(ppgeo.PretrainConfig(init="encoder.safetensors"), recordings)
+    assert start.geometry_file is None and start.encoder().spec.name == "resnet18"
+    assert Start(ppgeo.PretrainConfig(init=str(run)), recordings).geometry_file.description["kind"] == "geometry"
 
 
 def test_a_truncated_shard_is_named(tmp_path, shards, refusal):
