@@ -9,7 +9,7 @@ import numpy as np
 from ppgeo.datasets.arrays import Array, Image, Size
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.datasets.framing import Box, Camera, Framing, parse_camera, parse_crop, same_mount
-from ppgeo.datasets.images import resize
+from ppgeo.datasets.images import resize_mask
 from ppgeo.datasets.survey import glance, working_width
 from ppgeo.stored import Json, TensorFile, reading
 
@@ -67,7 +67,7 @@ def view_for(
             break
     if box:
         framing = Framing(footage.size, box, size)
-    mask = resize(framing.crop.cut(seen.mask), size) > 127
+    mask = resize_mask(framing.crop.cut(seen.mask), size) > 0
     return View(
         footage, framing, lens.cropped(framing.crop), (horizon - framing.crop.top) / framing.crop.height, mask, gap
     )

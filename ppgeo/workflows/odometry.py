@@ -102,12 +102,15 @@ class _Pairs:
         size, camera = size_of(grays[0]), self.view.camera
         usable = resize_mask(self.view.mask, size)
         tracks = np.stack([track(first, second, usable) for first, second in zip(grays, grays[stride:], strict=False)])
-        verdicts = judge(gather_evidence(tracks, solve_motion(tracks, camera, size), size), trackable=True)
+        solved = solve_motion(tracks, camera, size)
+        verdicts = judge(gather_evidence(tracks, solved, size), trackable=True)
         pairs = np.concatenate([inputs[:-stride], inputs[stride:]], axis=-1)
         # The networks have only seen driving forwards: show them reversing the other way round.
         backwards = verdicts == Verdict.REVERSING
-        pairs[backwards], tracks[backwards] = np.roll(pairs[backwards], 3, -1), np.roll(tracks[backwards], 2, -1)
-        images, solved = to_float(torch.from_numpy(pairs)), solve_motion(tracks, camera, size)
+        if backwards.any():
+            pairs[backwards], tracks[backwards] = np.roll(pairs[backwards], 3, -1), np.roll(tracks[backwards], 2, -1)
+            solved = solve_motion(tracks, camera, size)
+        images = to_float(torch.from_numpy(pairs))
         trust = torch.tensor(solved.confidence).float()
         motion = torch.zeros(len(pairs), 6)
         if not self.depth or trust.min() < 1:
