@@ -3,7 +3,7 @@ from typing import Literal
 
 from ppgeo.errors import require, require_positive
 
-Ingredient = Literal["tracks", "solved-motion", "turns", "prior", "imitation"]
+Ingredient = Literal["tracks", "solved-motion", "turns", "prior", "ground", "imitation"]
 
 
 @dataclass(frozen=True)

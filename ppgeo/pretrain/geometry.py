@@ -1,6 +1,5 @@
 """Stage 1: depth, pose and camera from unlabelled clips."""
 
-import math
 from typing import Any
 
 from torch import Tensor
@@ -12,7 +11,8 @@ from ppgeo.pose.camera import view_units
 from ppgeo.pose.network import motion_error
 from ppgeo.pretrain.clip_loss import clip_loss, summarise_losses
 from ppgeo.pretrain.flips import flip_some
-from ppgeo.pretrain.health import health_figures, health_metrics, log_nearness_ahead
+from ppgeo.pretrain.ground import Ground
+from ppgeo.pretrain.health import health_figures, health_metrics
 from ppgeo.pretrain.networks import Geometry
 from ppgeo.pretrain.recipes import Recipe
 from ppgeo.stored import Json
@@ -20,7 +20,7 @@ from ppgeo.training.order import Batch
 from ppgeo.training.task import Metrics, Task
 
 DECODER_RATE_FACTOR = 2.0
-ROAD_NEARNESS, ROAD_WEIGHT = 2.0, 0.02
+SCALE_WEIGHT = 0.02
 
 
 class GeometryTask(Task):
@@ -45,12 +45,13 @@ class GeometryTask(Task):
         with float32(clips.device):
             loss, metrics = clip_loss(batch, clips, disparities, motion, camera, recipe.track_weight, smooth=True)
             units = view_units(camera, clips.shape[-2:])[:, None]
+            ground = Ground(disparities[0], batch)
+            if recipe.ground_weight:
+                loss = loss + recipe.ground_weight * ground.standing_loss()
             if self.model.uses_tracks:
                 loss = loss + recipe.solved_weight * motion_error(by_network * units, (motion * units).detach())
                 if self.model.depth.guided:
-                    # A solved distance fits any scale. The road just ahead is always equally far, so it sets one.
-                    road, _ = log_nearness_ahead(disparities[0], batch)
-                    loss = loss + ROAD_WEIGHT * (road - math.log(ROAD_NEARNESS)).abs().mean()
+                    loss = loss + SCALE_WEIGHT * ground.scale_loss()
             if not self.training:
                 metrics |= health_metrics(
                     disparities[0], camera, batch, (motion * units)[..., 1], (by_network * units)[..., 1]

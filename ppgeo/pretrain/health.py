@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from ppgeo.datasets.framing import FIELD_OF_VIEW_DEGREES
-from ppgeo.depth.network import inverse_depth
-from ppgeo.pose.camera import pixel_centres
+from ppgeo.pretrain.ground import Ground, mean_over
 from ppgeo.training.order import Batch
 from ppgeo.training.task import Metrics
 
@@ -32,31 +31,16 @@ def yaw_figures(means: dict[str, float], prefix: str = "") -> dict[str, float]:
     }
 
 
-def log_nearness_ahead(disparity: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Mean log inverse depth (B,) of the nearest road and of the horizon, straight ahead."""
-    x, y = pixel_centres(disparity.shape[2:], disparity.device)
-    below = y - batch["camera"][:, 3, None, None]
-    ahead = batch["mask"] & ((x - batch["camera"][:, 2, None, None]).abs() < 0.15)
-    road = ahead & (below > 0.7 * (below * ahead).amax((1, 2), keepdim=True))
-    nearness = inverse_depth(disparity[:, 0]).log()
-    return _mean_over(nearness, road), _mean_over(nearness, ahead & (below.abs() < 0.05))
-
-
-def _mean_over(values: Tensor, region: Tensor) -> Tensor:
-    """(B, H, W) to (B,)."""
-    return (values * region).sum((1, 2)) / region.sum((1, 2)).clamp(min=1)
-
-
 def health_metrics(disparity: Tensor, camera: Tensor, batch: Batch, yaw: Tensor, network_yaw: Tensor) -> Metrics:
     """`yaw` (B, T - 1) is what the model uses, in view units; `network_yaw` is the pose network's own."""
-    nearness, mask, solved = inverse_depth(disparity[:, 0]).log(), batch["mask"], batch["guide"][..., 1]
-    road, horizon = log_nearness_ahead(disparity, batch)
+    ground, solved = Ground(disparity, batch), batch["guide"][..., 1]
+    nearness, mask = ground.log_nearness, ground.mask
     stretch = camera[:, 0] / camera[:, 1] * batch["camera"][:, 1] / batch["camera"][:, 0]
     return {
         **yaw_moments(yaw, solved, batch["confidence"]),
         **yaw_moments(network_yaw, solved, batch["confidence"], "network_"),
-        "depth_spread": _mean_over((nearness - _mean_over(nearness, mask)[..., None, None]).abs(), mask).mean(),
-        "road_nearer_share": (road > horizon).float().mean(),
+        "depth_spread": mean_over((nearness - mean_over(nearness, mask)[..., None, None]).abs(), mask).mean(),
+        "road_nearer_share": (ground.road_level() > ground.horizon_level()).float().mean(),
         "field_of_view": torch.rad2deg(2 * torch.atan(0.5 / camera[:, 0])).mean(),
         "pixel_stretch": stretch.log().abs().exp().mean(),
     }

@@ -16,6 +16,7 @@ class Recipe:
     track_weight: float
     solved_weight: float
     """Of regressing the motion solved from tracks. Above zero, that motion also drives the warp."""
+    ground_weight: float
     imitation_weight: float
     favour_turns: bool
     flips: bool
@@ -32,6 +33,7 @@ GUIDED = Recipe(
     motion_clip=2,
     track_weight=0.05,
     solved_weight=10.0,
+    ground_weight=0.2,
     imitation_weight=10.0,
     favour_turns=True,
     flips=True,
@@ -46,6 +48,7 @@ PAPER = Recipe(
     motion_clip=3,
     track_weight=0.0,
     solved_weight=0.0,
+    ground_weight=0.0,
     imitation_weight=0.0,
     favour_turns=False,
     flips=False,
@@ -59,6 +62,7 @@ _INGREDIENT_FIELDS = {
     "solved-motion": "solved_weight",
     "turns": "favour_turns",
     "prior": "prior",
+    "ground": "ground_weight",
     "imitation": "imitation_weight",
 }
 
