@@ -16,7 +16,8 @@ from reference import import_reference
 from torch.nn import functional
 
 import ppgeo
-from ppgeo.datasets.clips import Shards
+from ppgeo.datasets.clips import Clips
+from ppgeo.datasets.shards import Shards
 from ppgeo.datasets.synthetic import SyntheticDrive
 from ppgeo.depth.metrics import depth_metrics
 from ppgeo.depth.network import DepthNet
@@ -44,7 +45,7 @@ def motion_of(axis_angle, translation):
 def against_ppgeo(checkout, folder):
     ppgeo.ingest(SyntheticDrive(3, size=(180, 320)).write(folder / "drive.mp4"), folder / "shards")
     shards = Shards(folder / "shards")
-    batch = shards.read(np.array([2, 14]), 3)
+    batch = Clips(shards, 3).read([2, 14])
     clips = to_float(batch["frames"])
     inputs = {
         (kind, offset, scale): functional.avg_pool2d(clips[:, offset + 1], 2**scale).contiguous()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ppgeo.errors import UserError, require
+from ppgeo.errors import UserError, first_line, require
 
 StrPath = str | os.PathLike[str]
 LOCK_NAME = ".lock"
@@ -40,6 +40,10 @@ def atomic(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.filename or isinstance(error, InterruptedError):
+            raise
+        raise OSError(error.errno, first_line(error), str(path)) from error  # A full disk names no file.
     finally:
         partial.unlink(missing_ok=True)
 

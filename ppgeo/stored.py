@@ -2,25 +2,32 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 from typing import TYPE_CHECKING, Any
 
+from ppgeo import migrations
 from ppgeo.errors import UserError, first_line, require
-from ppgeo.files import atomic, write_text
+from ppgeo.files import StrPath, atomic, write_text
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Json = dict[str, Any]
-VERSIONS = {"shards": 1, "run": 1, "model": 1}
-METADATA_KEY = "ppgeo"
+VERSIONS = {kind: len(steps) + 1 for kind, steps in migrations.STEPS.items()}
+METADATA_KEY, CHECKSUM_KEY = "ppgeo", "ppgeo_crc32"
 RUN_NAME = "run.json"
 BEST_NAME = "best.safetensors"
 STAGES = ("policy", "motion", "geometry")
 """The folders of a run, the most finished product first."""
+_SIGNS_OF_DAMAGE = (
+    *(LookupError, TypeError, ValueError, AttributeError, ArithmeticError),
+    *(EOFError, RecursionError, SyntaxError, TokenError),
+)
 
 
 def stamp(kind: str, content: Json) -> Json:
@@ -37,15 +44,15 @@ def unstamped(content: Json) -> Json:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: StrPath) -> Iterator[None]:
     """Blames `path` for missing or ill-typed fields met inside the block."""
     try:
         yield
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, EOFError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise UserError(f"{path}: is damaged ({type(error).__name__}: {first_line(error)})") from error
 
 
-def parse(text: str | bytes, kind: str, path: Path) -> Json:
+def parse(text: str | bytes, kind: str, path: StrPath) -> Json:
     with reading(path):
         content: Json = json.loads(text)
         require(content.get("format") == f"ppgeo-{kind}", f"{path}: is not a ppgeo {kind} file")
@@ -53,6 +60,8 @@ def parse(text: str | bytes, kind: str, path: Path) -> Json:
             content["version"] <= VERSIONS[kind],
             f"{path}: has format version {content['version']}, newer than this ppgeo reads; upgrade ppgeo",
         )
+        for step in migrations.STEPS[kind][max(content["version"], 1) - 1 :]:
+            content = step(content)
     return content
 
 
@@ -72,22 +81,43 @@ class TensorFile:
 
 
 def write_tensors(path: Path, kind: str, description: Json, tensors: "Mapping[str, Tensor]") -> None:
-    from safetensors.torch import save
+    from safetensors import SafetensorError
+    from safetensors.torch import save_file
 
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    text = json.dumps(stamp(kind, description))
     with atomic(path) as partial:
-        partial.write_bytes(save(packed, {METADATA_KEY: json.dumps(stamp(kind, description))}))
+        try:
+            save_file(packed, partial, {METADATA_KEY: text, CHECKSUM_KEY: _checksum(text, packed)})
+        except SafetensorError as error:
+            raise OSError(first_line(error)) from error
 
 
-def read_tensors(path: Path, kind: str) -> TensorFile:
+def read_tensors(path: Path, kind: str, description_only: bool = False) -> TensorFile:
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(path, "pt") as file:
-            description = parse((file.metadata() or {}).get(METADATA_KEY, "{}"), kind, path)
-            return TensorFile(path, description, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+            metadata = file.metadata() or {}
+            description = parse(metadata.get(METADATA_KEY, "{}"), kind, path)
+            tensors = {} if description_only else {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise UserError(f"{path}: is not a readable safetensors file ({first_line(error)})") from error
+    if CHECKSUM_KEY in metadata and not description_only:
+        require(
+            metadata[CHECKSUM_KEY] == _checksum(metadata[METADATA_KEY], tensors),
+            f"{path}: is damaged, or was edited: its content does not match its {CHECKSUM_KEY}",
+        )
+    return TensorFile(path, description, tensors)
+
+
+def _checksum(text: str, tensors: "Mapping[str, Tensor]") -> str:
+    import torch
+
+    value = zlib.crc32(text.encode())
+    for name in sorted(tensors):
+        value = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, zlib.crc32(name.encode(), value))
+    return f"{value:08x}"
 
 
 def under(prefix: str, tensors: "Mapping[str, Tensor]") -> "dict[str, Tensor]":

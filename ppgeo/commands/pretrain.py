@@ -13,8 +13,8 @@ from ppgeo.stored import Json
 class Command(Training):
     """Learns depth, pose and camera, then the encoder. The same command continues a stopped run."""
 
-    shards: Positional[Path]
-    """A folder made by ingest."""
+    shards: Positional[str]
+    """A folder made by ingest, or its http(s) URL."""
     out: Path
     """The run folder."""
     settings: PretrainConfig

@@ -61,6 +61,13 @@ class Camera:
     def with_square_pixels(cls, focal: float, centre: tuple[float, float], size: Size) -> Self:
         return cls(focal, focal * size[1] / size[0], *centre)
 
+    @classmethod
+    def from_json(cls, content: Json) -> Self:
+        camera = cls(**content)
+        if not (min(camera.fx, camera.fy) > 1e-3 and all(abs(value) < 1e3 for value in astuple(camera))):
+            raise ValueError("its camera is impossible")
+        return camera
+
     @property
     def field_of_view(self) -> float:
         """Horizontal, in degrees."""
@@ -105,7 +112,11 @@ class Framing:
     @classmethod
     def from_json(cls, content: Json) -> Self:
         (frame_height, frame_width), (height, width) = content["frame_size"], content["size"]
-        return cls((int(frame_height), int(frame_width)), Box(**content["crop"]), (int(height), int(width)))
+        framing = cls((int(frame_height), int(frame_width)), Box(**content["crop"]), (int(height), int(width)))
+        crop, sides = framing.crop, (*framing.frame_size, *framing.size)
+        if not (min(crop.height, crop.width) > 0 and all(-1e-6 < edge < 1.001 for edge in astuple(crop)) and min(sides) > 0):
+            raise ValueError("its crop or size is impossible")
+        return framing
 
 
 def same_mount(first: Camera, second: Camera, slack: float = 1) -> bool:

@@ -52,9 +52,10 @@ def to_rgb(image: Image) -> Image:
     return image if image.shape[2:] == (3,) else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
 
 
-def decode(data: bytes) -> Image | None:
-    """RGB (H, W, 3), or None if `data` is not an image."""
-    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB) if data else None
+def decode(data: bytes, gray: bool = False) -> Image | None:
+    """RGB (H, W, 3) or `gray` (H, W); None if `data` is not an image."""
+    mode = cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR_RGB
+    return cv2.imdecode(np.frombuffer(data, np.uint8), mode) if data else None
 
 
 def encode(image: Image, suffix: str = ".jpg", quality: int = 93) -> bytes:

@@ -1,5 +1,6 @@
 """What a shards folder holds, and which of it is kept back for validation."""
 
+import re
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -9,6 +10,7 @@ import numpy as np
 from ppgeo import stored
 from ppgeo.datasets.arrays import Array, Size
 from ppgeo.datasets.framing import Camera, Framing
+from ppgeo.datasets.index import INDEX_NAME, parse_index
 from ppgeo.errors import require
 from ppgeo.files import StrPath, existing
 
@@ -16,21 +18,6 @@ MANIFEST_NAME = "manifest.json"
 MIN_SPAN_FRAMES = 5
 VALIDATION_SHARE = 0.1
 SPLIT_GAP_SECONDS = 2.0
-
-INDEX = np.dtype(
-    [
-        ("shard", "<i4"),
-        ("image_offset", "<i8"),
-        ("image_bytes", "<i4"),
-        ("tracks_offset", "<i8"),
-        ("time", "<f8"),
-        ("span", "<i4"),
-        ("guide", "<f4", 5),
-        ("confidence", "<f4"),
-    ]
-)
-"""A row per stored frame. Neighbouring rows of one span are a tracked pair; `guide` and
-`confidence` describe its motion, as in `PairMotion`."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +41,28 @@ class Recording:
 
     @classmethod
     def from_json(cls, content: stored.Json) -> Self:
-        parts: stored.Json = {"framing": Framing.from_json(content["framing"]), "camera": Camera(**content["camera"])}
-        return cls(**(content | parts))
+        parts: stored.Json = {"framing": Framing.from_json(content["framing"]), "camera": Camera.from_json(content["camera"])}
+        recording = cls(**(content | parts))
+        # These become paths, which must stay inside the folder.
+        if not all(re.fullmatch(r"\w[\w.-]*", name) for name in (recording.id, *recording.shards)):
+            raise ValueError("it names a file outside the folder")
+        ends = (recording.train_until or 0, recording.validate_from or 0)
+        if not (recording.gap > 0 and np.isfinite([recording.gap, *ends]).all() and type(recording.frames_kept) is int):
+            raise ValueError("a recording's gap, split or length is impossible")
+        if "crop" not in recording.options:
+            raise KeyError("crop")
+        return recording
+
+    def member(self, name: str) -> str:
+        """The path of one of its files inside the shards folder."""
+        return (recording_folder(Path(), self.id) / name).as_posix()
 
     def file(self, folder: Path, name: str) -> Path:
         return recording_folder(folder, self.id) / name
 
     def index(self, folder: Path) -> Array:
-        path = self.file(folder, "index.npy")
-        with stored.reading(path):
-            index: Array = np.load(existing(path))
-        require(index.dtype == INDEX and index.shape == (self.frames_kept,), f"{path}: does not match the manifest")
-        return index
+        path = existing(self.file(folder, INDEX_NAME))
+        return parse_index(path.read_bytes(), self.frames_kept, str(path))
 
     def in_split(self, times: Array, validation: bool) -> Array:
         if validation:
@@ -83,10 +80,16 @@ class Manifest:
     def read(cls, folder: StrPath) -> Self:
         path = existing(folder) / MANIFEST_NAME
         require(path.is_file(), f"{folder}: is not a shards folder; make one with `ppgeo ingest`")
-        content = stored.read_json(path, "shards")
-        with stored.reading(path):
-            height, width = content["size"]
-            return cls((height, width), content["fps"], [Recording.from_json(r) for r in content["recordings"]])
+        return cls.parse(path.read_bytes(), str(path))
+
+    @classmethod
+    def parse(cls, text: bytes, name: str) -> Self:
+        content = stored.parse(text, "shards", name)
+        with stored.reading(name):
+            size, recordings = tuple(content["size"]), [Recording.from_json(r) for r in content["recordings"]]
+            if any(recording.framing.size != size or recording.frames_kept < 1 for recording in recordings):
+                raise ValueError("a recording is empty, or has another size")
+            return cls((int(size[0]), int(size[1])), content["fps"], recordings)
 
     def write(self, folder: Path) -> None:
         stored.write_json(folder / MANIFEST_NAME, "shards", asdict(self))

@@ -3,7 +3,7 @@ from typing import Literal
 
 from ppgeo.errors import require, require_positive
 
-Ingredient = Literal["tracks", "solved-motion", "turns", "prior", "ground", "imitation"]
+Ingredient = Literal["tracks", "solved-motion", "prior", "ground", "imitation"]
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,14 @@ class PretrainConfig:
     """Run stage 2 even if stage 1 fails its health checks."""
     checkpoint_every: int | None = None
     """Steps between checkpoints. There is always one every five minutes."""
+    cache_gb: float = 16.0
+    """Disk space for each process's cache of stage 1's outputs, and as much for shards read from a URL."""
     seed: int = 0
 
     def __post_init__(self) -> None:
         lengths = [length for length in (self.steps, self.epochs, self.minutes) if length is not None]
         require(len(lengths) <= 1, "give only one of --steps, --epochs and --minutes")
-        require_positive(
-            self, "steps", "epochs", "minutes", "batch_size", "accumulate", "learning_rate", "checkpoint_every"
-        )
+        require_positive(self, "steps", "epochs", "minutes", "batch_size", "accumulate", "learning_rate")
+        require_positive(self, "checkpoint_every", "cache_gb")
         require(0 <= self.grayscale <= 1, f"--grayscale {self.grayscale}: must be from 0 to 1")
         require(self.seed >= 0, f"--seed {self.seed}: must not be negative")

@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from ppgeo.datasets.arrays import Array
-from ppgeo.datasets.clips import Shards
+from ppgeo.datasets.clips import Clips
+from ppgeo.datasets.shards import Shards
 from ppgeo.errors import require
 from ppgeo.pretrain.config import PretrainConfig
 from ppgeo.pretrain.recipes import Recipe
-from ppgeo.training.order import Batch, Indices, Samples
-from ppgeo.training.run import start_accelerator
+from ppgeo.training.order import Samples
 from ppgeo.training.task import Plan
 
 DEFAULT_EPOCHS = {"geometry": 30, "motion": 20}
@@ -29,24 +27,23 @@ class Course:
     plan: Plan
     held_out: bool
     """False if the footage is too short for that, and validation is on training frames."""
-    frames_per_step: int
 
 
 def course_for(stage: str, shards: Shards, config: PretrainConfig, recipe: Recipe) -> Course:
     length, rate = (3, recipe.geometry_rate) if stage == "geometry" else (recipe.motion_clip, recipe.motion_rate)
-    starts, held_out = (shards.clip_starts(length, validation) for validation in (False, True))
-    require(len(starts), f"{shards.folder}: has no {length} consecutive frames to train on; ingest more footage")
-    frames_per_step = config.batch_size * config.accumulate * start_accelerator().num_processes
-    steps = config.steps or math.ceil((config.epochs or DEFAULT_EPOCHS[stage]) * len(starts) / frames_per_step)
+    clips, held_out = (Clips(shards, length, validation) for validation in (False, True))
+    require(len(clips), f"{shards.name}: has no {length} consecutive frames to train on; ingest more footage")
+    samples = math.ceil((config.epochs or DEFAULT_EPOCHS[stage]) * len(clips))
     seconds = config.minutes and 60 * config.minutes * (TIME_SHARES[stage] if config.stage == "both" else 1)
     # Short runs validate on less, and less often, so that it stays a small part of them.
-    effort = seconds * 4 if seconds else steps
-    checked = held_out if len(held_out) else starts
-    checked = checked[:: math.ceil(len(checked) / min(MAX_VALIDATION_TARGETS, max(24, effort)))]
+    effort = seconds * 4 if seconds else config.steps or samples / (config.batch_size * config.accumulate)
+    checked = held_out if len(held_out) else clips
+    stride = math.ceil(len(checked) / min(MAX_VALIDATION_TARGETS, max(24, effort)))
     plan = Plan(
         batch_size=config.batch_size,
         learning_rate=config.learning_rate or rate,
-        steps=None if seconds else steps,
+        steps=config.steps,
+        samples=None if seconds or config.steps else samples,
         seconds=seconds,
         cyclic=recipe.cyclic,
         validations=int(np.clip(math.sqrt(effort) / 6, 1, 30)),
@@ -55,11 +52,5 @@ def course_for(stage: str, shards: Shards, config: PretrainConfig, recipe: Recip
         accumulate=config.accumulate,
         seed=config.seed,
     )
-    if recipe.favour_turns:
-        starts = shards.favouring_turns(starts, length)
-    training, validation = (Samples(len(some), partial(_read, shards, some, length)) for some in (starts, checked))
-    return Course(training, validation, plan, len(held_out) > 0, frames_per_step)
-
-
-def _read(shards: Shards, starts: Array, length: int, indices: Indices) -> Batch:
-    return shards.read(starts[indices], length)
+    validation = Samples(math.ceil(len(checked) / stride), lambda indices: checked.read(indices * stride))
+    return Course(Samples(len(clips), clips.read, shards.store.remote), validation, plan, len(held_out) > 0)

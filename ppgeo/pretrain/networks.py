@@ -21,6 +21,8 @@ from ppgeo.training.order import Batch
 
 MAX_PAN = (0.03, 0.008)
 """Sideways and up or down, in image widths."""
+MAX_DESCRIBED = 10_000
+"""Recordings in a model's description. Later ones take the focal length of the first from their camera."""
 
 
 class Estimate(NamedTuple):
@@ -83,7 +85,7 @@ class Geometry(nn.Module):
                     "gap": recording.gap,
                     "cropped_by_user": bool(recording.options["crop"]),
                 }
-                for recording, zoom in zip(recordings, zooms, strict=True)
+                for recording, zoom in zip(recordings[:MAX_DESCRIBED], zooms, strict=False)
             ],
         }
 

@@ -18,7 +18,6 @@ class Recipe:
     """Of regressing the motion solved from tracks. Above zero, that motion also drives the warp."""
     ground_weight: float
     imitation_weight: float
-    favour_turns: bool
     flips: bool
     jitter: bool
     """Show stage 2 its frame as from a slightly different mount."""
@@ -35,7 +34,6 @@ GUIDED = Recipe(
     solved_weight=10.0,
     ground_weight=0.2,
     imitation_weight=10.0,
-    favour_turns=True,
     flips=True,
     jitter=True,
     geometry_rate=6e-4,
@@ -50,7 +48,6 @@ PAPER = Recipe(
     solved_weight=0.0,
     ground_weight=0.0,
     imitation_weight=0.0,
-    favour_turns=False,
     flips=False,
     jitter=False,
     geometry_rate=1e-4,
@@ -60,7 +57,6 @@ PAPER = Recipe(
 _INGREDIENT_FIELDS = {
     "tracks": "track_weight",
     "solved-motion": "solved_weight",
-    "turns": "favour_turns",
     "prior": "prior",
     "ground": "ground_weight",
     "imitation": "imitation_weight",

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from torch import nn
 
 from ppgeo import stored
 from ppgeo.datasets import images
-from ppgeo.datasets.clips import Shards
+from ppgeo.datasets.shards import Shards
 from ppgeo.depth.network import inverse_depth
 from ppgeo.encoders.models import read_model
 from ppgeo.errors import UserError, require
@@ -47,20 +46,20 @@ WARM_RATE_FACTOR = 0.3
 def run_pretraining(
     shards: StrPath, out: StrPath, config: PretrainConfig = PretrainConfig(), overwrite: bool = False
 ) -> stored.Json:
-    """Pretrains on a shards folder into the run folder `out`, or continues it. Returns each stage's figures."""
-    run = _Run(Shards(shards), Path(out), config)
+    """Pretrains on a shards folder or URL into the run folder `out`, or continues it. Returns each stage's figures."""
+    run = _Run(Shards(shards, config.cache_gb), Path(out), config)
     stages = ["geometry", "motion"] if config.stage == "both" else [config.stage]
     if stages == ["motion"]:
         run.teacher_file()
     settings = asdict(config) | {"shards": run.shards.fingerprint(), "without": sorted(config.without)}
-    del settings["checkpoint_every"], settings["stage"], settings["trust_teacher"]
+    del settings["checkpoint_every"], settings["stage"], settings["trust_teacher"], settings["cache_gb"]
     by_stage = {"geometry": {key: value for key, value in settings.items() if key != "encoder"}, "motion": settings}
     result: stored.Json = {"run": str(out)}
     with claim(run.folder, {stage: by_stage[stage] for stage in stages}, overwrite, config.init):
         for stage in stages:
             torch.manual_seed(config.seed)
             result[stage] = run.geometry() if stage == "geometry" else run.motion()
-    return result
+    return result | {"damaged_frames": run.shards.damaged_frames}
 
 
 class _Run:
@@ -95,11 +94,10 @@ class _Run:
         model = MotionNet(self.start.encoder(), recipe.prior)
         model.encoder.recordings = geometry.describe(shards.recordings)["recordings"]
         gap = float(np.median([recording.gap for recording in shards.recordings]))
-        with closing(
-            Teacher(geometry, len(shards.index), shards.manifest.size, recipe.motion_clip, self.folder)
-        ) as teacher:
-            task = MotionTask(model, teacher, recipe, gap, self.config.grayscale)
-            return self._train("motion", task, course_for("motion", shards, self.config, recipe), find_encoder_faults)
+        del file  # Its tensors would stay in memory for the whole stage.
+        teacher = Teacher(geometry, shards.manifest.size, recipe.motion_clip, self.config.cache_gb, self.folder)
+        task = MotionTask(model, teacher, recipe, gap, self.config.grayscale)
+        return self._train("motion", task, course_for("motion", shards, self.config, recipe), find_encoder_faults)
 
     def teacher_file(self) -> stored.TensorFile:
         if state := read_state(self.folder / "geometry"):
@@ -159,13 +157,13 @@ class _Run:
                 log.warning("%s, step %d: %s", stage, state.step, fault)
 
         if not course.held_out:
-            log.warning("%s: too little footage to hold any out; validating on training frames", self.shards.folder)
+            log.warning("%s: too little footage to hold any out; validating on training frames", self.shards.name)
         state = train(task, course.training, course.validation, course.plan, self.folder / stage, report)
         judged = earlier_steps + state.step >= MIN_STEPS_TO_JUDGE
         return {
             "steps": state.step,
             "seconds": round(state.seconds, 1),
-            "frames_per_second": round(state.step * course.frames_per_step / state.seconds, 1),
+            "frames_per_second": round(state.samples / state.seconds, 1),
             "skipped_steps": state.skipped,
             "validated_on": "held-out frames" if course.held_out else "training frames",
             "best": state.best,

@@ -111,7 +111,7 @@ def _recording_cameras(recordings: list[Recording], file: stored.TensorFile | No
     if file:
         with stored.reading(file.path):
             for known in file.description["recordings"]:
-                learnt[known["id"]] = Camera(**known["camera"]).uncropped(Framing.from_json(known["framing"]).crop).fx
+                learnt[known["id"]] = Camera.from_json(known["camera"]).uncropped(Framing.from_json(known["framing"]).crop).fx
     cameras = [recording.camera.uncropped(recording.framing.crop) for recording in recordings]
     leaders, lenses, measured = list[int](), list[int](), defaultdict[int, list[float]](list)
     for number, (recording, camera) in enumerate(zip(recordings, cameras, strict=True)):
@@ -125,10 +125,11 @@ def _recording_cameras(recordings: list[Recording], file: stored.TensorFile | No
             leaders.append(number)
         if recording.focal_source != "assumed":
             measured[lenses[-1]].append(camera.fx)
+    shared = {
+        lens: median(measured[lens]) if measured[lens] else learnt.get(recordings[lens].id) for lens in leaders
+    }
     starts = [
-        1.0
-        if recording.focal_source != "assumed"
-        else learnt.get(recording.id, median(measured[lens] or [camera.fx])) / camera.fx
+        1.0 if recording.focal_source != "assumed" else learnt.get(recording.id, shared[lens] or camera.fx) / camera.fx
         for recording, camera, lens in zip(recordings, cameras, lenses, strict=True)
     ]
     return RecordingCameras(lenses, starts, [not measured[lens] for lens in lenses])

@@ -17,6 +17,8 @@ LAST_NAME = "last.safetensors"
 @dataclass
 class State:
     step: int = 0
+    samples: int = 0
+    """The position in the data."""
     seconds: float = 0.0
     validations: int = 0
     stale: int = 0
@@ -54,7 +56,7 @@ def read_state(folder: Path) -> State | None:
     if not (path := folder / LAST_NAME).exists():
         return None
     with stored.reading(path):
-        return State(**stored.read_tensors(path, "model").description["state"])
+        return State(**stored.read_tensors(path, "model", description_only=True).description["state"])
 
 
 def finished_state(folder: Path) -> State | None:

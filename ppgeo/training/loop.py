@@ -3,12 +3,11 @@
 import json
 import logging
 import math
-import os
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,9 @@ from accelerate.tracking import TensorBoardTracker
 from torch import Tensor, nn
 
 from ppgeo import stored
-from ppgeo.errors import require
+from ppgeo.errors import UserError, require
 from ppgeo.files import write_text
-from ppgeo.hardware import channels_last, reuse_freed_memory
+from ppgeo.hardware import autocast, channels_last, reuse_freed_memory
 from ppgeo.progress import counter
 from ppgeo.training import checkpoint
 from ppgeo.training.checkpoint import LAST_NAME, State
@@ -77,11 +76,14 @@ class _Loop:
         plan, state, rank = self.plan, self.state, self.accelerator.process_index
         if state.step:
             log.info("%s: continuing from step %d", self.folder, state.step)
+        ranks = self.accelerator.num_processes
+        if ranks > 1:
+            self._hold_unused(training)
         self.trained, self.stepper = self.accelerator.prepare(self.task, self.optimizer)
-        order = SampleOrder(training.count, plan.batch_size, plan.seed, self.accelerator.num_processes)
-        # On a CPU, workers would only take cores from the networks.
-        workers = min(4, (os.cpu_count() or 1) - 1) if self.device.type == "cuda" else 0
-        stream = batches(training, order, rank, state.step * plan.accumulate, workers)
+        self.samples_per_step = plan.batch_size * plan.accumulate * ranks
+        state.samples = state.samples or state.step * self.samples_per_step  # Format version 1 kept no position.
+        order = SampleOrder(training.count, plan.batch_size, plan.seed, ranks, state.samples)
+        stream = batches(training, order, rank, self.device)
         self.task.train()
         if self.is_main:
             self.tracker.start()
@@ -89,13 +91,13 @@ class _Loop:
             self._validate()
         started, saved_at = time.monotonic() - state.seconds, state.seconds
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
-        share = plan.share_done(state.step, state.seconds)
+        share = plan.share_done(state.step, state.samples, state.seconds)
         bar = counter(self.folder.name, total=1, initial=share, bar_format=layout, disable=not self.is_main)
-        with bar, _deferred_signals() as signals:
+        with bar, closing(stream), _deferred_signals() as signals:
             while not state.finished:
                 self._step(stream, plan.rate(state.step, share))
                 state.seconds, stop = self._agree(time.monotonic() - started, signals)
-                share = plan.share_done(state.step, state.seconds)
+                share = plan.share_done(state.step, state.samples, state.seconds)
                 due = math.floor(share * plan.validations + 1e-9) > state.validations
                 if due or state.step % LOG_EVERY_STEPS == 0:
                     bar.set_postfix(self._log_training(), refresh=False)
@@ -115,9 +117,22 @@ class _Loop:
         if stop:
             raise KeyboardInterrupt(f"{self.folder}: saved at step {state.step}; the same command continues it")
 
+    def _hold_unused(self, training: Samples) -> None:
+        """Ranks would wait for the gradients of layers that nothing calls, such as MobileNet's last ones."""
+        trained = [parameter for parameter in self.task.parameters() if parameter.requires_grad]
+        with autocast(self.device):
+            loss, _ = self.task.eval()(to_device(training.read(np.zeros(2, np.int64)), self.device))
+        for parameter, gradient in zip(trained, torch.autograd.grad(loss, trained, allow_unused=True), strict=True):
+            parameter.requires_grad_(gradient is not None)
+
     def _step(self, stream: Iterator[Batch], rate: float) -> None:
         plan, state = self.plan, self.state
-        batches = [to_device(next(stream), self.device) for _ in range(plan.accumulate)]
+        try:
+            batches = [to_device(next(stream), self.device) for _ in range(plan.accumulate)]
+        except UserError:  # The data failed, not the model: keep what has been learnt.
+            if state.step:
+                self._save()
+            raise
         # Seeding every step leaves no random state to save.
         _seed((plan.seed, state.step, self.accelerator.process_index), self.device)
         self.optimizer.set_rate(rate)
@@ -137,7 +152,7 @@ class _Loop:
             kept = torch.where(failed, before, torch.cat(statistics))
             torch._foreach_copy_(statistics, kept.split([len(buffer) for buffer in statistics]))
         self.recent.append({"loss": loss.detach(), **metrics, "skipped": failed.float()})
-        state.step += 1
+        state.step, state.samples = state.step + 1, state.samples + self.samples_per_step
 
     def _agree(self, seconds: float, signals: list[int]) -> tuple[float, bool]:
         """One clock and one decision to stop for all ranks."""

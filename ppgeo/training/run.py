@@ -1,18 +1,23 @@
 """Run folders: who may write to one, and when a command continues it."""
 
 import json
+import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from accelerate import Accelerator
-from accelerate.utils import DistributedDataParallelKwargs, broadcast_object_list
+from accelerate.utils import DistributedDataParallelKwargs, broadcast_object_list, gather_object
 
 from ppgeo import stored
 from ppgeo.errors import UserError, require
-from ppgeo.files import StrPath, locked, require_ours_or_empty
+from ppgeo.files import LOCK_NAME, StrPath, locked, require_ours_or_empty
 from ppgeo.hardware import mixed_precision
+
+SHARING_SECONDS = 10
+"""How long a network file system may take to show a new file."""
 
 
 def start_accelerator() -> Accelerator:
@@ -39,7 +44,32 @@ def claim(
             except UserError as error:
                 complaint = [str(error)]
         require(not broadcast_object_list(complaint)[0], complaint[0])
-        yield
+        if start_accelerator().num_processes == 1:
+            yield
+            return
+        _require_shared(folder)
+        try:
+            yield
+        except RuntimeError as error:  # All that the process groups raise.
+            if not any(sign in str(error) for sign in ("by peer", "Broken pipe", "remote process exited")):
+                raise
+            raise UserError(f"{folder}: another rank has gone; the same command continues the run") from error
+
+
+def _require_shared(folder: Path) -> None:
+    """A rank that cannot see the checkpoints would start afresh beside ranks that continue."""
+    token = folder / broadcast_object_list([f"{LOCK_NAME}-{secrets.token_hex(8)}"])[0]
+    accelerator = start_accelerator()
+    if accelerator.is_main_process:
+        token.touch()
+    accelerator.wait_for_everyone()
+    deadline = time.monotonic() + SHARING_SECONDS
+    while not token.exists() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    seen = gather_object([token.exists()])
+    if accelerator.is_main_process:
+        token.unlink()
+    require(all(seen), f"{folder}: is not the same folder on every machine; put the run on a shared file system")
 
 
 def _record(folder: Path, settings: dict[str, stored.Json], overwrite: bool) -> None:
@@ -57,14 +87,15 @@ def _record(folder: Path, settings: dict[str, stored.Json], overwrite: bool) -> 
             not begun or ("policy" in begun) == ("policy" in settings),
             f"{folder}: holds another kind of run; choose a new folder, or pass --overwrite to replace it",
         )
-        for stage in (stage for stage in settings if stage in begun and any((folder / stage).glob("*.safetensors"))):
+        for stage in (stage for stage in settings if stage in begun and any((folder / stage).rglob("*.safetensors"))):
             require_same(begun[stage], settings[stage], folder)
     stored.write_json(path, "run", {"settings": begun | settings})
 
 
 def require_same(old: stored.Json, new: stored.Json, folder: Path) -> None:
+    """A setting that `old` lacks counts as empty."""
     new = json.loads(json.dumps(new))  # As it would be stored.
-    changes = [f"{key} was {old.get(key)}, now {new[key]}" for key in new if old.get(key) != new[key]]
+    changes = [f"{key} was {old.get(key)}, now {new[key]}" for key in new if (old.get(key) or None) != (new[key] or None)]
     require(
         not changes,
         f"{folder}: was begun with other settings ({'; '.join(changes)}); "

@@ -35,11 +35,13 @@ class Task(nn.Module):
 
 @dataclass(frozen=True)
 class Plan:
-    """How long and how fast to train. It ends at `steps` or after `seconds`, whichever comes first."""
+    """How long and how fast to train. It ends at `steps`, `samples` or `seconds`, whichever comes first."""
 
     batch_size: int
     learning_rate: float
     steps: int | None = None
+    samples: int | None = None
+    """On all ranks together, so that a run can continue on more or fewer."""
     seconds: float | None = None
     cyclic: bool = False
     """The published triangular schedule, in place of one warm-up and one decay."""
@@ -57,11 +59,13 @@ class Plan:
     seed: int = 0
 
     def shortened(self, share: float) -> "Plan":
-        steps, seconds = self.steps and math.ceil(self.steps * share), self.seconds and self.seconds * share
-        return replace(self, steps=steps, seconds=seconds, validations=math.ceil(self.validations * share))
+        steps, samples = (count and math.ceil(count * share) for count in (self.steps, self.samples))
+        seconds, validations = self.seconds and self.seconds * share, math.ceil(self.validations * share)
+        return replace(self, steps=steps, samples=samples, seconds=seconds, validations=validations)
 
-    def share_done(self, step: int, seconds: float) -> float:
-        return min(1.0, max(step / self.steps if self.steps else 0, seconds / self.seconds if self.seconds else 0))
+    def share_done(self, step: int, samples: int, seconds: float) -> float:
+        lengths = ((step, self.steps), (samples, self.samples), (seconds, self.seconds))
+        return min(1.0, max(done / length for done, length in lengths if length))
 
     def rate(self, step: int, share_done: float) -> float:
         if self.cyclic:

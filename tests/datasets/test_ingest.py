@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -8,9 +9,10 @@ import torch
 import webdataset
 
 import ppgeo
-from ppgeo.datasets.clips import Shards
+from ppgeo.datasets.clips import Clips
 from ppgeo.datasets.ingest import folder as folder_module
 from ppgeo.datasets.manifest import Manifest
+from ppgeo.datasets.shards import Shards
 from ppgeo.datasets.synthetic import SyntheticDrive
 from tests.helpers import difference, save_video
 
@@ -22,6 +24,10 @@ def ingested(tmp_path, images, config=SMALL, fps=10):
     return Shards(tmp_path / "shards")
 
 
+def index_of(shards):
+    return shards.recordings[0].index(Path(shards.name))
+
+
 def with_noise(images):
     random = np.random.default_rng(0)
     return [np.clip(image + random.normal(0, 4, image.shape), 0, 255).astype(np.uint8) for image in images]
@@ -30,25 +36,25 @@ def with_noise(images):
 def test_plain_webdataset_reads_what_we_read(shards):
     ours = Shards(shards)
     samples = list(webdataset.WebDataset(list(map(str, shards.glob("*.tar"))), shardshuffle=False).decode("rgb8"))
-    assert len(samples) == len(ours.index)
-    batch = ours.read(np.array([7]), 2)
+    assert len(samples) == len(index_of(ours))
+    batch = Clips(ours, 2).read([7])
     assert difference(samples[7]["jpg"], batch["frames"][0, 0].numpy()) < 1
     np.testing.assert_array_equal(samples[7]["tracks.npy"], batch["tracks"][0, 0])
-    assert samples[7]["json"]["time"] == ours.index["time"][7]
+    assert samples[7]["json"]["time"] == index_of(ours)["time"][7]
 
 
 def test_a_clean_drive_is_kept_unmasked_with_its_horizon_found(shards, drive):
     ours = Shards(shards)
     (recording,) = ours.recordings
     assert sum(recording.frames_dropped.values()) < 0.05 * recording.frames_kept
-    assert ours.read(np.array([0]), 2)["mask"].all()
+    assert Clips(ours, 2).read([0])["mask"].all()
     assert recording.camera.uncropped(recording.framing.crop).cy == pytest.approx(drive.camera.cy, abs=0.015)
 
 
 def test_the_solved_yaw_adds_up_to_the_true_turn(tmp_path, drive, pictures):
     height, width = drive.size
     camera = f"{drive.camera.fx * width},{drive.camera.fy * height},{width / 2 - 0.5},{0.45 * height - 0.5}"
-    index = ingested(tmp_path, pictures, ppgeo.IngestConfig(size="64x128", fps=10, camera=camera)).index
+    index = index_of(ingested(tmp_path, pictures, ppgeo.IngestConfig(size="64x128", fps=10, camera=camera)))
     heading = np.array([np.arctan2(*drive.world_from_camera(i)[::2, 2]) for i in range(len(pictures))])
     solved = heading[0] - np.cumsum(index["guide"][:-1, 1]) / drive.camera.fx
     assert np.ptp(heading) > np.pi / 2
@@ -57,7 +63,8 @@ def test_the_solved_yaw_adds_up_to_the_true_turn(tmp_path, drive, pictures):
 
 def test_validation_lies_behind_a_gap(shards):
     ours = Shards(shards)
-    training, validation = (ours.index["time"][ours.clip_starts(5, side)[:, None] + range(5)] for side in (False, True))
+    sides = [Clips(ours, 5, side) for side in (False, True)]
+    training, validation = (index_of(ours)["time"][clips.read(range(len(clips)))["frame"].numpy()] for clips in sides)
     assert validation.min() - training.max() >= 2
 
 
@@ -78,11 +85,11 @@ def test_a_splice_keeps_only_the_driving(tmp_path, pictures):
     section = np.concatenate([[number] * len(images) for number, (_, images) in enumerate(sections)])
     config = ppgeo.IngestConfig(size="64x128", fps=10)
     ours = ingested(tmp_path, [image for _, images in sections for image in images], config)
-    kept = np.round(ours.index["time"] * 10).astype(int)
+    kept = np.round(index_of(ours)["time"] * 10).astype(int)
     assert good[kept].sum() >= 0.9 * good.sum()
     assert (~good[kept]).sum() <= 0.05 * (~good).sum()
-    for span in np.unique(ours.index["span"]):
-        assert len({number for number in section[kept[ours.index["span"] == span]] if number != 1}) == 1
+    for span in np.unique(index_of(ours)["span"]):
+        assert len({number for number in section[kept[index_of(ours)["span"] == span]] if number != 1}) == 1
     assert {"parked", "blank", "panning"} <= ours.recordings[0].frames_dropped.keys()
 
 
@@ -117,8 +124,8 @@ def test_repeated_frames_are_dropped(tmp_path, pictures):
 
 def test_a_rear_camera_is_stored_as_driving_forwards(tmp_path, pictures):
     ours = ingested(tmp_path, pictures[60::-1])
-    assert ours.recordings[0].backwards and ours.index["time"][0] > ours.index["time"][1]
-    assert len(ours.index) > 55
+    assert ours.recordings[0].backwards and index_of(ours)["time"][0] > index_of(ours)["time"][1]
+    assert len(index_of(ours)) > 55
 
 
 def test_static_footage_is_refused(tmp_path, pictures, refusal):

@@ -7,7 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppgeo.datasets.clips import Shards
+from ppgeo.datasets.clips import Clips
+from ppgeo.datasets.shards import Shards
 from ppgeo.datasets.tracks import track, tracking_image
 from ppgeo.depth.network import MAX_DEPTH, MIN_DEPTH, inverse_depth
 from ppgeo.hardware import to_float
@@ -85,7 +86,7 @@ def test_the_fast_error_and_its_gradient_equal_the_textbook_form():
 
 
 def test_flipping_everything_leaves_the_loss_as_it_is(shards):
-    batch = Shards(shards).read(np.array([3, 40]), 3) | {"disparity": torch.rand(2, 1, 64, 128) * 0.2}
+    batch = Clips(Shards(shards), 3).read([3, 40]) | {"disparity": torch.rand(2, 1, 64, 128) * 0.2}
     batch["motion"] = torch.randn(2, 2, 6) * 0.02
 
     def losses(batch):

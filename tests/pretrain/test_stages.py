@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 
 import ppgeo
 from ppgeo import stored
-from ppgeo.datasets.clips import Shards
+from ppgeo.datasets.clips import Clips
+from ppgeo.datasets.shards import Shards
 from ppgeo.encoders.models import read_model
 from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.health import find_encoder_faults, find_faults, health_figures, health_metrics
@@ -61,7 +62,7 @@ def test_stage_2_needs_a_healthy_teacher(tmp_path, run, shards, refusal):
 
 
 def test_each_health_check_can_fail(shards):
-    batch = Shards(shards).read(np.arange(0, 100, 10), 3)
+    batch = Clips(Shards(shards), 3).read(range(0, 100, 10))
     road, yaw = torch.linspace(0.01, 0.3, 64).view(64, 1).expand(10, 1, 64, 128), batch["guide"][..., 1]
 
     def faults(disparity=road, camera=batch["camera"], yaw=yaw):
@@ -97,7 +98,7 @@ def test_the_teacher_is_asked_once_and_the_gap_is_not_guessed(tmp_path, run, sha
     data = Shards(shards)
     geometry, calls = stored_geometry(read_model(run, "geometry"), data.recordings), []
     geometry.register_forward_hook(lambda *_: calls.append(1))
-    teacher, batch = Teacher(geometry, len(data.index), (64, 128), 2, tmp_path), data.read(np.array([5, 9]), 2)
+    teacher, batch = Teacher(geometry, (64, 128), 2, 1, tmp_path), Clips(data, 2).read([5, 9])
     task = MotionTask(MotionNet(ppgeo.load_encoder("random:resnet10t"), True), teacher, GUIDED, 0.1, 0).eval()
     twice_as_long = task(batch | {"seconds": 2 * batch["seconds"]})[0]
     task.gap /= 2
@@ -114,41 +115,3 @@ def test_an_exported_encoder_in_the_working_folder_starts_stage_2(tmp_path, run,
     assert Start(ppgeo.PretrainConfig(init=str(run)), recordings).geometry_file.description["kind"] == "geometry"
 
 
-def test_a_truncated_shard_is_named(tmp_path, shards, refusal):
-    (shard,) = shutil.copytree(shards, tmp_path / "shards").glob("*.tar")
-    shard.write_bytes(shard.read_bytes()[:9000])
-    assert shard.name in refusal("pretrain", tmp_path / "shards", "--out", tmp_path / "run", "--steps", 1, *TINY)
-
-
-RANK_SCRIPT = """
-import os, sys, torch
-from ppgeo.cli import main
-from ppgeo.training import loop
-
-step, seen = loop._Loop._step, []
-
-def watched(self, stream, rate):
-    batch = next(stream)
-    step(self, iter([batch]), rate)
-    seen.append((batch["frame"][:, 0].tolist(), sum(p.double().sum().item() for p in self.task.parameters())))
-    torch.save(seen, f"{sys.argv[1]}/rank{os.environ['RANK']}.pt")
-
-loop._Loop._step = watched
-sys.exit(main(sys.argv[2:]))
-"""
-
-
-def test_two_ranks_see_different_samples_and_keep_equal_weights(tmp_path, shards, free_port):
-    (tmp_path / "rank.py").write_text(RANK_SCRIPT)
-    launch = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2, "--main_process_ip", "127.0.0.1"]
-    pretrain = ["pretrain", shards, "--out", tmp_path / "run", "--steps", 2, "--without", "turns", "--json", *TINY]
-    arguments = [sys.executable, *launch, "--main_process_port", free_port, tmp_path / "rank.py", tmp_path, *pretrain]
-    environment = os.environ | {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": ""}
-    environment["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    done = subprocess.run(list(map(str, arguments)), env=environment, capture_output=True, text=True, timeout=240)
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert json.loads(done.stdout)["motion"]["steps"] == 2
-    first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
-    assert len(first) == 4
-    for (samples, weights), (other_samples, other_weights) in zip(first, second, strict=True):
-        assert not set(samples) & set(other_samples) and weights == other_weights

@@ -14,10 +14,11 @@ from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.curation import Verdict
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.datasets.framing import Framing, parse_camera, parse_crop, parse_size
+from ppgeo.datasets.index import INDEX, INDEX_NAME
 from ppgeo.datasets.ingest.chains import Chain, follow
 from ppgeo.datasets.ingest.config import IngestConfig
 from ppgeo.datasets.ingest.writer import write_shards
-from ppgeo.datasets.manifest import INDEX, Recording, recording_folder
+from ppgeo.datasets.manifest import Recording, recording_folder
 from ppgeo.datasets.spool import FrameSpool, Spool
 from ppgeo.datasets.survey import SURVEY_FPS, survey, working_width
 from ppgeo.datasets.tracks import MAX_TRACKS
@@ -85,7 +86,7 @@ def ingest_recording(
         options={"crop": config.crop, "camera": config.camera},
     )
     place = recording_folder(folder, identifier)
-    for name, array in (("index.npy", index), ("timeline.npy", timeline)):
+    for name, array in ((INDEX_NAME, index), ("timeline.npy", timeline)):
         with atomic(place / name) as partial:
             np.save(partial, array)
     images.save(place / "mask.png", images.resize_mask(mask, size))

@@ -11,6 +11,7 @@ import numpy as np
 
 from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.images import encode
+from ppgeo.datasets.index import checksum
 from ppgeo.files import atomic
 
 FRAMES_PER_SHARD = 10_000
@@ -36,6 +37,7 @@ def write_shards(
                 row["tracks_offset"] = (
                     _add(archive, f"{key}.tracks.npy", array.getvalue()) + array.tell() - tracks.nbytes
                 )
+                row["checksum"] = checksum(row, jpeg, tracks.tobytes())
                 _add(archive, f"{key}.json", json.dumps(about).encode())
     return names
 
