@@ -3,7 +3,7 @@ from typing import Literal
 
 from ppgeo.errors import require, require_positive
 
-Ingredient = Literal["tracks", "solved-motion", "prior", "ground", "imitation"]
+Ingredient = Literal["tracks", "solved-motion", "prior", "ground", "imitation", "bends"]
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ def course_for(stage: str, shards: Shards, config: PretrainConfig, recipe: Recip
         samples=None if seconds or config.steps else samples,
         seconds=seconds,
         cyclic=recipe.cyclic,
+        averaged=recipe.averaged and stage == "motion",
         validations=int(np.clip(math.sqrt(effort) / 6, 1, 30)),
         tie_margin=TIE_MARGIN if stage == "geometry" else 0,
         checkpoint_every=config.checkpoint_every,

@@ -14,6 +14,7 @@ from ppgeo.pose.camera import pixel_centres, reproject, sample
 SSIM_SHARE = 0.85
 SMOOTHNESS_WEIGHT = 1e-3
 _C1, _C2 = 0.01**2, 0.03**2
+_CPU_PIXELS = 160_000
 
 
 @dataclass(frozen=True)
@@ -91,10 +92,29 @@ def view_synthesis_loss(
 
     Also returns `photometric`, the error of the finest warp, and `no_motion`, that of not warping.
     """
-    error, weight = PhotometricError(views.target), views.mask / views.mask.sum().clamp(min=1)
-    sources = views.sources.contiguous()
-    unwarped = error(sources).amin(1)
-    losses, metrics = [], {"no_motion": (unwarped * weight).sum()}
+    count, weight = len(views.target), views.mask / views.mask.sum().clamp(min=1)
+    # A few frames at a time, each differentiated at once: they stay in a CPU's cache, and leave nothing in memory.
+    step = max(1, _CPU_PIXELS // weight[0].numel()) if weight.is_cpu else count
+    inputs, sums = (views.source_from_target, views.camera, *disparities), weight.new_zeros(3)
+    leaves = [tensor.detach().requires_grad_(tensor.requires_grad) for tensor in inputs]
+    for part in (slice(start, start + step) for start in range(0, count, step)):
+        motion, camera, *maps = (leaf[part] for leaf in leaves)
+        some = Views(views.target[part], views.sources[part], motion, camera, weight[part])
+        terms = _weighted_terms(some, maps, SMOOTHNESS_WEIGHT * smooth * len(motion) / count)
+        if terms.requires_grad:
+            terms[0].backward()
+        sums += terms.detach()
+    loss, photometric, no_motion = sums
+    for tensor, leaf in zip(inputs, leaves, strict=True):
+        if leaf.grad is not None:  # Adds nothing but the gradient.
+            loss = loss + ((tensor - leaf.detach()) * leaf.grad).sum()
+    return loss, {"no_motion": no_motion, "photometric": photometric}
+
+
+def _weighted_terms(views: Views, disparities: Sequence[Tensor], smoothness: float) -> Tensor:
+    """The loss, `photometric` and `no_motion` (3,), as sums weighted by the `mask`."""
+    error, weight, sources = PhotometricError(views.target), views.mask, views.sources.contiguous()
+    unwarped, losses, errors = error(sources).amin(1), [], []
     for scale, disparity in enumerate(disparities):
         full = (
             disparity
@@ -104,11 +124,11 @@ def view_synthesis_loss(
         warped = error(warp(sources, full, views.source_from_target, views.camera)).min(1).values
         # The auto-mask: a pixel that matches better unwarped moves with the camera, and teaches nothing.
         loss = (torch.minimum(warped, unwarped) * weight).sum()
-        if smooth:
-            loss = loss + SMOOTHNESS_WEIGHT / 2**scale * smoothness_loss(disparity, error.target[:, 0])
-        losses.append(loss)
-        metrics.setdefault("photometric", (warped.detach() * weight).sum())
-    return torch.stack(losses).mean(), metrics
+        losses.append(
+            loss + smoothness / 2**scale * smoothness_loss(disparity, error.target[:, 0]) if smoothness else loss
+        )
+        errors.append(warped.detach())
+    return torch.stack([torch.stack(losses).mean(), (errors[0] * weight).sum(), (unwarped * weight).sum()])
 
 
 def smoothness_loss(disparity: Tensor, image: Tensor) -> Tensor:

@@ -2,7 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from ppgeo.depth.network import inverse_depth
 from ppgeo.encoders.augment import change_looks, uniform
 from ppgeo.encoders.export import describe
 from ppgeo.hardware import float32, to_float
@@ -16,6 +18,27 @@ from ppgeo.pretrain.teacher import Teacher
 from ppgeo.stored import Json
 from ppgeo.training.order import Batch
 from ppgeo.training.task import Metrics, Task
+
+BEND_SHARE = 0.17
+"""The deviation of the added yaw in view units, for each unit of distance driven: gentle at a high frame rate."""
+FARTHEST_BEND = 30
+"""In distances driven during one pair. Beyond it the road goes on straight."""
+
+
+def _bend(images: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Curves the road in frames (B, 3, H, W). Returns them, and the motion (B, 1, 6) that adds, in view units.
+
+    On small footage the encoder would otherwise learn each bend by its scenery.
+    """
+    with float32(images.device):
+        distance = batch["motion"][:, -1, 5, None, None].abs().clamp(min=0.02)
+        yaw = BEND_SHARE * distance * torch.randn_like(distance)
+        coarse = functional.avg_pool2d(inverse_depth(batch["disparity"]), 8)
+        nearness = functional.interpolate(coarse, images.shape[2:], mode="bilinear")[:, 0]
+        x, y = pixel_centres(images.shape[2:], images.device)
+        # On an arc, a point n pairs ahead is seen at half the yaw of n pairs.
+        x = x + 0.5 * yaw / (nearness * distance + 1 / FARTHEST_BEND)
+        return sample(images, x, y.expand_as(x)), functional.pad(yaw, (1, 4))
 
 
 def _jitter(images: Tensor) -> Tensor:
@@ -40,11 +63,12 @@ class MotionTask(Task):
             batch = flip_some(batch)
         clips = to_float(batch["frames"])
         shown = (change_looks(clips[:, :-1], self.grayscale) if self.training else clips[:, :-1]).flatten(0, 1)
+        shown, bent = _bend(shown, batch) if self.training and recipe.bends else (shown, 0)
         shown = _jitter(shown) if self.training and recipe.jitter else shown
         predicted = self.model(shown.contiguous(memory_format=torch.channels_last)).unflatten(0, (len(clips), -1))
         with float32(clips.device):
             units = view_units(batch["camera"], clips.shape[-2:])[:, None]
-            motion = predicted * (batch["seconds"][..., None] / self.gap) / (units if recipe.prior else 1)
+            motion = (predicted - bent) * (batch["seconds"][..., None] / self.gap) / (units if recipe.prior else 1)
             loss, metrics = clip_loss(
                 batch, clips, [batch["disparity"]], motion, batch["camera"], recipe.track_weight, smooth=False
             )

@@ -18,12 +18,16 @@ class Recipe:
     """Of regressing the motion solved from tracks. Above zero, that motion also drives the warp."""
     ground_weight: float
     imitation_weight: float
+    bends: bool
+    """Bend the road in stage 2's frames."""
     flips: bool
     jitter: bool
     """Show stage 2 its frame as from a slightly different mount."""
     geometry_rate: float
     motion_rate: float
     cyclic: bool
+    averaged: bool
+    """Stage 2 gives a running average of its weights."""
 
 
 GUIDED = Recipe(
@@ -34,11 +38,13 @@ GUIDED = Recipe(
     solved_weight=10.0,
     ground_weight=0.2,
     imitation_weight=10.0,
+    bends=True,
     flips=True,
     jitter=True,
     geometry_rate=6e-4,
     motion_rate=4e-4,
     cyclic=False,
+    averaged=True,
 )
 PAPER = Recipe(
     prior=False,
@@ -48,11 +54,13 @@ PAPER = Recipe(
     solved_weight=0.0,
     ground_weight=0.0,
     imitation_weight=0.0,
+    bends=False,
     flips=False,
     jitter=False,
     geometry_rate=1e-4,
     motion_rate=1e-4,
     cyclic=True,
+    averaged=False,
 )
 _INGREDIENT_FIELDS = {
     "tracks": "track_weight",
@@ -60,6 +68,7 @@ _INGREDIENT_FIELDS = {
     "prior": "prior",
     "ground": "ground_weight",
     "imitation": "imitation_weight",
+    "bends": "bends",
 }
 
 

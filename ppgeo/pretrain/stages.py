@@ -94,8 +94,8 @@ class _Run:
         model = MotionNet(self.start.encoder(), recipe.prior)
         model.encoder.recordings = geometry.describe(shards.recordings)["recordings"]
         gap = float(np.median([recording.gap for recording in shards.recordings]))
-        del file  # Its tensors would stay in memory for the whole stage.
         teacher = Teacher(geometry, shards.manifest.size, recipe.motion_clip, self.config.cache_gb, self.folder)
+        del file, geometry  # The teacher has a smaller copy.
         task = MotionTask(model, teacher, recipe, gap, self.config.grayscale)
         return self._train("motion", task, course_for("motion", shards, self.config, recipe), find_encoder_faults)
 

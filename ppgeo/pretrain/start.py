@@ -12,7 +12,7 @@ from ppgeo.datasets.manifest import Recording
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder, EncoderSpec, require_known
 from ppgeo.encoders.models import load_weights, read_model
-from ppgeo.encoders.sources import for_pretraining, is_named
+from ppgeo.encoders.sources import for_pretraining, is_named, usual_start
 from ppgeo.errors import require
 from ppgeo.pose.camera import IntrinsicsNet, RecordingCameras
 from ppgeo.pose.network import MotionNet
@@ -45,7 +45,7 @@ class Start:
         require(
             offered in (None, name.partition(".")[0], name), f"{init}: is a {offered}, but --encoder asks for a {name}"
         )
-        self.encoder_source = init if init and offered else f"imagenet:{name}"
+        self.encoder_source = init if init and offered else usual_start(name)
 
     def encoder(self) -> Encoder:
         encoder = for_pretraining(self.encoder_source, self.size)
@@ -111,7 +111,9 @@ def _recording_cameras(recordings: list[Recording], file: stored.TensorFile | No
     if file:
         with stored.reading(file.path):
             for known in file.description["recordings"]:
-                learnt[known["id"]] = Camera.from_json(known["camera"]).uncropped(Framing.from_json(known["framing"]).crop).fx
+                learnt[known["id"]] = (
+                    Camera.from_json(known["camera"]).uncropped(Framing.from_json(known["framing"]).crop).fx
+                )
     cameras = [recording.camera.uncropped(recording.framing.crop) for recording in recordings]
     leaders, lenses, measured = list[int](), list[int](), defaultdict[int, list[float]](list)
     for number, (recording, camera) in enumerate(zip(recordings, cameras, strict=True)):
@@ -125,9 +127,7 @@ def _recording_cameras(recordings: list[Recording], file: stored.TensorFile | No
             leaders.append(number)
         if recording.focal_source != "assumed":
             measured[lenses[-1]].append(camera.fx)
-    shared = {
-        lens: median(measured[lens]) if measured[lens] else learnt.get(recordings[lens].id) for lens in leaders
-    }
+    shared = {lens: median(measured[lens]) if measured[lens] else learnt.get(recordings[lens].id) for lens in leaders}
     starts = [
         1.0 if recording.focal_source != "assumed" else learnt.get(recording.id, shared[lens] or camera.fx) / camera.fx
         for recording, camera, lens in zip(recordings, cameras, lenses, strict=True)

@@ -8,21 +8,23 @@ from torch.nn import functional
 
 from ppgeo.datasets.arrays import Array, Size
 from ppgeo.datasets.cache import DiskCache
-from ppgeo.hardware import channels_last, to_float
+from ppgeo.encoders.inference import Inference
+from ppgeo.hardware import to_float
 from ppgeo.pretrain.networks import Geometry
 from ppgeo.training.order import Batch
+from ppgeo.training.run import start_accelerator
 
 _GROUP = 6
 
 
 class Teacher:
     def __init__(self, model: Geometry, size: Size, clip_length: int, cache_gb: float, folder: Path) -> None:
-        self.model = model.eval().requires_grad_(False)
+        self.model = Inference(model, start_accelerator().device)
         self.half_size = (size[0] // 2, size[1] // 2)
         self.entry = np.dtype(
             [("disparity", "f2", (1, *self.half_size)), ("motion", "f4", (clip_length - 1, 6)), ("camera", "f4", 4)]
         )
-        self.cache, self.placed = DiskCache(self.entry.itemsize, cache_gb, folder), False
+        self.cache = DiskCache(self.entry.itemsize, cache_gb, folder)
 
     @torch.no_grad()
     def annotate(self, batch: Batch) -> Batch:
@@ -46,9 +48,8 @@ class Teacher:
 
     def _compute(self, batch: Batch, rows: Array) -> Array:
         part = {name: batch[name][rows] for name in ("frames", "camera", "recording", "guide", "confidence", "tracks")}
-        if not self.placed:
-            self.model, self.placed = channels_last(self.model, part["frames"].device), True
-        disparities, motion, _, camera = self.model(to_float(part["frames"]), part)
+        with self.model.running() as model:
+            disparities, motion, _, camera = model(to_float(part["frames"]), part)
         entries = np.empty(len(rows), self.entry)
         entries["disparity"] = functional.interpolate(disparities[0], self.half_size, mode="area").cpu().numpy()
         entries["motion"], entries["camera"] = motion.cpu().numpy(), camera.cpu().numpy()

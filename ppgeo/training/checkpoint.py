@@ -1,5 +1,6 @@
 """Everything that a stopped run needs to go on, in one file."""
 
+import json
 import logging
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -9,6 +10,8 @@ from torch import nn
 
 from ppgeo import stored
 from ppgeo.errors import require
+from ppgeo.files import write_text
+from ppgeo.training.averaging import Average
 
 log = logging.getLogger(__name__)
 LAST_NAME = "last.safetensors"
@@ -29,21 +32,35 @@ class State:
     finished: bool = False
 
 
-def save(path: Path, state: State, model: nn.Module, optimizer: torch.optim.Optimizer, about: stored.Json) -> None:
+def save(
+    path: Path,
+    state: State,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer | None,
+    about: stored.Json,
+    average: Average | None = None,
+) -> None:
     """A model file with the loop's state beside it. A finished run has no more use for the optimiser's."""
     tensors = dict(model.state_dict())
-    if not state.finished:
+    if optimizer and not state.finished:
+        tensors |= average.tensors if average else {}
         for index, slots in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in slots.items()}
     stored.write_tensors(path, "model", about | {"state": asdict(state)}, tensors)
 
 
-def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> State:
+def write_metrics(folder: Path, state: State) -> None:
+    write_text(folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in state.history))
+
+
+def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, average: Average | None = None) -> State:
     file = stored.read_tensors(path, "model")
     with stored.reading(path):
         weights = {name: file.tensors[name] for name in model.state_dict()}
         require(all(weights[k].shape == v.shape for k, v in model.state_dict().items()), f"{path}: holds another model")
         model.load_state_dict(weights)
+        if average:
+            average.load(file.tensors)
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         for name, tensor in stored.under("optimizer.", file.tensors).items():
             index, slot = name.split(".")

@@ -1,13 +1,10 @@
 """The one training loop. It knows no stage and no policy."""
 
-import json
 import logging
 import math
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -18,20 +15,23 @@ from torch import Tensor, nn
 
 from ppgeo import stored
 from ppgeo.errors import UserError, require
-from ppgeo.files import write_text
 from ppgeo.hardware import autocast, channels_last, reuse_freed_memory
 from ppgeo.progress import counter
 from ppgeo.training import checkpoint
+from ppgeo.training.averaging import Average
 from ppgeo.training.checkpoint import LAST_NAME, State
 from ppgeo.training.optimizer import AdamW
 from ppgeo.training.order import Batch, SampleOrder, Samples, batches, to_device
 from ppgeo.training.run import start_accelerator
+from ppgeo.training.signals import deferred_signals
 from ppgeo.training.task import Metrics, Plan, Task
 from ppgeo.training.validation import validate
 
 log = logging.getLogger(__name__)
 LOG_EVERY_STEPS = 20
 CHECKPOINT_EVERY_SECONDS = 300
+BEST_WAITS_SECONDS = 30
+"""Validations that come faster than this keep their best model in memory: writing it would slow a short run."""
 
 
 def train(
@@ -66,8 +66,9 @@ class _Loop:
         self.task = channels_last(task, self.device)
         self.validation, self.plan, self.folder, self.on_validation = validation, plan, folder, on_validation
         self.optimizer = AdamW(task.parameter_groups(), plan.weight_decay)
+        self.average = Average(task.model) if plan.averaged else None
         last = folder / LAST_NAME
-        self.state = checkpoint.restore(last, task.model, self.optimizer) if last.exists() else State()
+        self.state = checkpoint.restore(last, task.model, self.optimizer, self.average) if last.exists() else State()
         self.recent: list[Metrics] = []
         self.unsaved_best: tuple[stored.Json, dict[str, Tensor]] | None = None
         self.tracker = TensorBoardTracker("tensorboard", folder)
@@ -93,7 +94,7 @@ class _Loop:
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
         share = plan.share_done(state.step, state.samples, state.seconds)
         bar = counter(self.folder.name, total=1, initial=share, bar_format=layout, disable=not self.is_main)
-        with bar, closing(stream), _deferred_signals() as signals:
+        with bar, closing(stream), deferred_signals() as signals:
             while not state.finished:
                 self._step(stream, plan.rate(state.step, share))
                 state.seconds, stop = self._agree(time.monotonic() - started, signals)
@@ -103,10 +104,12 @@ class _Loop:
                     bar.set_postfix(self._log_training(), refresh=False)
                 if due:
                     state.validations = math.floor(share * plan.validations + 1e-9)
-                    self._validate()
+                    with self.average.in_place() if self.average else nullcontext():
+                        self._validate()
                     state.finished = share >= 1 or state.stale >= (plan.patience or math.inf)
                 on_schedule = plan.checkpoint_every and state.step % plan.checkpoint_every == 0
-                if state.finished or stop or on_schedule or state.seconds - saved_at > CHECKPOINT_EVERY_SECONDS:
+                overdue = state.seconds - saved_at > (BEST_WAITS_SECONDS if due else CHECKPOINT_EVERY_SECONDS)
+                if state.finished or stop or on_schedule or overdue:
                     saved_at = state.seconds
                     self._save()
                 bar.update(share - bar.n)
@@ -153,6 +156,8 @@ class _Loop:
             torch._foreach_copy_(statistics, kept.split([len(buffer) for buffer in statistics]))
         self.recent.append({"loss": loss.detach(), **metrics, "skipped": failed.float()})
         state.step, state.samples = state.step + 1, state.samples + self.samples_per_step
+        if self.average:
+            self.average.follow(state.step)
 
     def _agree(self, seconds: float, signals: list[int]) -> tuple[float, bool]:
         """One clock and one decision to stop for all ranks."""
@@ -198,7 +203,7 @@ class _Loop:
                 weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.task.model.state_dict().items()}
                 self.unsaved_best = (self.task.describe() | {"validation": state.best}, weights)
         if self.is_main:
-            self._write_metrics()
+            checkpoint.write_metrics(self.folder, self.state)
             self.on_validation(state)
         self.task.train()
 
@@ -208,16 +213,15 @@ class _Loop:
         if self.is_main:
             self.tracker.log({f"{split}/{name}": value for name, value in figures.items()}, step=state.step)
 
-    def _write_metrics(self) -> None:
-        write_text(self.folder / "metrics.jsonl", "".join(json.dumps(row) + "\n" for row in self.state.history))
-
     def _save(self) -> None:
         if self.is_main:
-            self._write_metrics()
+            checkpoint.write_metrics(self.folder, self.state)
             if self.unsaved_best:
                 stored.write_tensors(self.folder / stored.BEST_NAME, "model", *self.unsaved_best)
                 self.unsaved_best = None
-            checkpoint.save(self.folder / LAST_NAME, self.state, self.task.model, self.optimizer, self.task.describe())
+            checkpoint.save(
+                self.folder / LAST_NAME, self.state, self.task.model, self.optimizer, self.task.describe(), self.average
+            )
 
 
 def _seed(key: tuple[int, ...], device: torch.device) -> None:
@@ -225,16 +229,3 @@ def _seed(key: tuple[int, ...], device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Notes Ctrl-C and SIGTERM instead of acting on them, so that the loop can save first."""
-    received: list[int] = []
-    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {kind: signal.signal(kind, lambda number, _: received.append(number)) for kind in kinds}
-    try:
-        yield received
-    finally:
-        for kind, handler in previous.items():
-            signal.signal(kind, handler)

@@ -1,6 +1,5 @@
 """Run folders: who may write to one, and when a command continues it."""
 
-import json
 import secrets
 import shutil
 import time
@@ -26,12 +25,10 @@ def start_accelerator() -> Accelerator:
 
 
 @contextmanager
-def claim(
-    folder: Path, settings: dict[str, stored.Json], overwrite: bool, source: StrPath | None = None
-) -> Iterator[None]:
+def claim(folder: Path, settings: dict[str, stored.Json], overwrite: bool, *sources: StrPath | None) -> Iterator[None]:
     """Holds `folder` for training the stages in `settings`. A stage that was begun must have had the same ones."""
     require(
-        not (source and Path(source).resolve().is_relative_to(folder.resolve())),
+        not any(source and Path(source).resolve().is_relative_to(folder.resolve()) for source in sources),
         f"{folder}: holds the model to start from; write the new run to another folder",
     )
     with ExitStack() as stack:
@@ -88,16 +85,5 @@ def _record(folder: Path, settings: dict[str, stored.Json], overwrite: bool) -> 
             f"{folder}: holds another kind of run; choose a new folder, or pass --overwrite to replace it",
         )
         for stage in (stage for stage in settings if stage in begun and any((folder / stage).rglob("*.safetensors"))):
-            require_same(begun[stage], settings[stage], folder)
+            stored.require_same(begun[stage], settings[stage], folder)
     stored.write_json(path, "run", {"settings": begun | settings})
-
-
-def require_same(old: stored.Json, new: stored.Json, folder: Path) -> None:
-    """A setting that `old` lacks counts as empty."""
-    new = json.loads(json.dumps(new))  # As it would be stored.
-    changes = [f"{key} was {old.get(key)}, now {new[key]}" for key in new if (old.get(key) or None) != (new[key] or None)]
-    require(
-        not changes,
-        f"{folder}: was begun with other settings ({'; '.join(changes)}); "
-        "choose a new folder, or pass --overwrite to replace it",
-    )

@@ -45,6 +45,8 @@ class Plan:
     seconds: float | None = None
     cyclic: bool = False
     """The published triangular schedule, in place of one warm-up and one decay."""
+    averaged: bool = False
+    """Validate and keep a running average of the weights, which wanders less than the weights themselves."""
     weight_decay: float = 1e-4
     validations: int = 8
     validate_first: bool = False

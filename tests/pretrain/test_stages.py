@@ -1,11 +1,6 @@
 import json
-import os
-import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -113,5 +108,3 @@ def test_an_exported_encoder_in_the_working_folder_starts_stage_2(tmp_path, run,
     start = Start(ppgeo.PretrainConfig(init="encoder.safetensors"), recordings)
     assert start.geometry_file is None and start.encoder().spec.name == "resnet18"
     assert Start(ppgeo.PretrainConfig(init=str(run)), recordings).geometry_file.description["kind"] == "geometry"
-
-

@@ -43,6 +43,13 @@ def test_ranks_share_out_every_epoch(count, batch_size, ranks, seed):
     assert sorted(seen[:count]) == sorted(seen[count : 2 * count]) == list(range(count))
 
 
+def test_the_order_is_shuffled_anew_each_epoch_and_needs_no_memory():
+    first, second = (SampleOrder(1000, 1000, 0).indices(epoch) for epoch in (0, 1))
+    assert np.abs(np.corrcoef([np.arange(1000), first, second, np.roll(first, 1)]) - np.eye(4)).max() < 0.1
+    assert SampleOrder(10**12, 50, 0).indices(7).std() > 1e11
+    assert SampleOrder(1000, 10, 0, ranks=3, start=25).indices(1, rank=2).tolist() == first[75:85].tolist()
+
+
 def test_our_optimizer_steps_like_pytorchs():
     ours, theirs = Toy().model.to(memory_format=torch.channels_last).eval(), Toy().model.eval()
     fast, plain = (
@@ -61,7 +68,7 @@ def test_our_optimizer_steps_like_pytorchs():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-@pytest.mark.parametrize("plan", [PLAN, replace(PLAN, accumulate=2)])
+@pytest.mark.parametrize("plan", [PLAN, replace(PLAN, accumulate=2, averaged=True)])
 @pytest.mark.parametrize("how", ["crash", "signal"])
 def test_a_continued_run_equals_an_uninterrupted_one(tmp_path, plan, how):
     def interrupt(call, x):
