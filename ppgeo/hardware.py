@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 from contextlib import AbstractContextManager
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import torch
 from torch import nn
@@ -12,6 +12,7 @@ from torch import nn
 from ppgeo.errors import require
 
 Precision = Literal["no", "bf16", "fp16"]
+_FORMATS = {"bf16": torch.bfloat16, "fp16": torch.float16}
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
@@ -33,7 +34,7 @@ def mixed_precision() -> Precision:
 
 def autocast(device: torch.device) -> AbstractContextManager[object]:
     precision = mixed_precision()
-    return torch.autocast(device.type, torch.float16 if precision == "fp16" else torch.bfloat16, precision != "no")
+    return torch.autocast(device.type, _FORMATS.get(precision, torch.bfloat16), precision != "no")
 
 
 def float32(device: torch.device) -> AbstractContextManager[object]:
@@ -54,18 +55,14 @@ def channels_last(module: ModuleT, device: torch.device) -> ModuleT:
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
+def narrow_convolutions(module: ModuleT) -> ModuleT:
+    """For a network that is no longer trained: stores its kernels in the format that autocast would give them."""
+    if (precision := mixed_precision()) != "no":
+        for conv in (child for child in module.modules() if isinstance(child, nn.Conv2d) and child.out_channels > 6):
+            conv.to(_FORMATS[precision])  # The few-channel output layers run in float32.
+    return module
+
+
 def to_float(frames: torch.Tensor) -> torch.Tensor:
     """uint8 (..., H, W, C) to floats in 0..1 (..., C, H, W), still channels-last in memory."""
     return frames.movedim(-1, -3).float().div_(255)
-
-
-class Inference:
-    """Calls `module` on the best device, in its fastest layout and precision, without gradients."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self.device = default_device()
-        self.module = channels_last(module.eval(), self.device)
-
-    def __call__(self, *inputs: torch.Tensor) -> Any:
-        with torch.no_grad(), autocast(self.device):
-            return self.module(*(tensor.to(self.device) for tensor in inputs))

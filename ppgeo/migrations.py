@@ -10,6 +10,10 @@ def _run_1(content: Json) -> Json:
     for settings in content.get("settings", {}).values():
         if "without" in settings:
             settings["without"] = [name for name in settings["without"] if name != "turns"]
+    if "rmse" in content:  # The result of one run of a comparison.
+        content |= {"head": "mlp", "fusion": "none"}
+    if "test" in content and content["batch_size"] == 32:  # A comparison. The default now depends on the head.
+        content["batch_size"] = None
     return content
 
 

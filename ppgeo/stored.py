@@ -73,6 +73,26 @@ def write_json(path: Path, kind: str, content: Json) -> None:
     write_text(path, json.dumps(stamp(kind, content), indent=1))
 
 
+def require_same(old: Json, new: Json, folder: Path) -> None:
+    """A setting that `old` lacks counts as empty."""
+    new = json.loads(json.dumps(new))  # As it would be
+    changes = [
+        f"{key} was {old.get(key)}, now {new[key]}" for key in new if (old.get(key) or None) != (new[key] or None)
+    ]
+    require(
+        not changes,
+        f"{folder}: was begun with other settings ({'; '.join(changes)}); "
+        "choose a new folder, or pass --overwrite to replace it",
+    )
+
+
+def pin_settings(path: Path, settings: Json, replace: bool) -> None:
+    """Records what a folder's content was made with. Unless they `replace` the earlier ones, they must be the same."""
+    if path.exists() and not replace:
+        require_same(read_json(path, "run"), settings, path.parent)
+    write_json(path, "run", settings)
+
+
 @dataclass(frozen=True)
 class TensorFile:
     path: Path

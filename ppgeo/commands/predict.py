@@ -15,9 +15,11 @@ class Command(Writing):
     policy: Positional[Path]
     """A fine-tuning run, or a policy exported from one."""
     frames: Positional[Path]
-    """A video, an image or a folder of images."""
+    """A video, an image or a folder of images; a log, if the policy reads state or a depth sensor."""
     out: Path
     """A .csv file."""
+    columns: tuple[str, ...] = ()
+    """ROLE=NAME for each column or topic of that log that cannot be guessed."""
 
     def run(self) -> Json:
-        return dict(ppgeo.predict(self.policy, self.frames, self.out, self.overwrite))
+        return dict(ppgeo.predict(self.policy, self.frames, self.out, self.overwrite, self.columns))

@@ -5,6 +5,7 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Writing
+from ppgeo.finetune.config import Saliency
 from ppgeo.stored import Json
 
 
@@ -22,6 +23,14 @@ class Command(Writing):
     """A SOURCE with a depth network, to show depth too."""
     columns: tuple[str, ...] = ()
     """ROLE=NAME for each column or topic that cannot be guessed, such as steering=wheel."""
+    saliency: Saliency = "eigen-cam"
+    """How to show where the policy looks."""
+    output: str = "steering"
+    """The output that grad-cam explains."""
 
     def run(self) -> Json:
-        return dict(ppgeo.replay(self.policy, self.log, self.out, self.depth, self.columns, self.overwrite))
+        return dict(
+            ppgeo.replay(
+                self.policy, self.log, self.out, self.depth, self.columns, self.overwrite, self.saliency, self.output
+            )
+        )

@@ -14,8 +14,8 @@ from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES, ImageSequence, frame_times, is_depth_map, time_in_name
 from ppgeo.datasets.footage.video import VIDEO_SUFFIXES, Video
 from ppgeo.datasets.logs.find import candidates
+from ppgeo.datasets.logs.sheet import TABLE_SUFFIXES
 from ppgeo.datasets.logs.table import clock_seconds, read_table
-from ppgeo.datasets.logs.tabular import TABLE_SUFFIXES
 from ppgeo.datasets.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES
 from ppgeo.errors import UserError, require
 from ppgeo.files import StrPath, existing, walk

@@ -14,6 +14,8 @@ from ppgeo.stored import Json
 HORIZON_ROW = 0.3
 """Where the crop puts the horizon, as a share of its height."""
 FIELD_OF_VIEW_DEGREES = (10, 160)
+MAX_SIDE = 8192
+"""Of a raw frame."""
 SIDE_LIMITS = (64, 2048)
 
 
@@ -114,7 +116,11 @@ class Framing:
         (frame_height, frame_width), (height, width) = content["frame_size"], content["size"]
         framing = cls((int(frame_height), int(frame_width)), Box(**content["crop"]), (int(height), int(width)))
         crop, sides = framing.crop, (*framing.frame_size, *framing.size)
-        if not (min(crop.height, crop.width) > 0 and all(-1e-6 < edge < 1.001 for edge in astuple(crop)) and min(sides) > 0):
+        if not (
+            min(crop.height, crop.width) > 0
+            and all(-1e-6 < edge < 1.001 for edge in astuple(crop))
+            and 0 < min(sides) <= max(sides) <= MAX_SIDE
+        ):
             raise ValueError("its crop or size is impossible")
         return framing
 

@@ -41,7 +41,10 @@ class Recording:
 
     @classmethod
     def from_json(cls, content: stored.Json) -> Self:
-        parts: stored.Json = {"framing": Framing.from_json(content["framing"]), "camera": Camera.from_json(content["camera"])}
+        parts: stored.Json = {
+            "framing": Framing.from_json(content["framing"]),
+            "camera": Camera.from_json(content["camera"]),
+        }
         recording = cls(**(content | parts))
         # These become paths, which must stay inside the folder.
         if not all(re.fullmatch(r"\w[\w.-]*", name) for name in (recording.id, *recording.shards)):

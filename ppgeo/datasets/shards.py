@@ -85,7 +85,9 @@ class Shards:
         recording, contents, samples = self.recordings[owner], self._contents[owner], []
         row_bytes = contents.row_type.itemsize
         offset = contents.first_row_offset + int(first - self.first_frames[owner]) * row_bytes
-        rows = np.frombuffer(self.store.read(recording.member(INDEX_NAME), offset, count * row_bytes), contents.row_type)
+        rows = np.frombuffer(
+            self.store.read(recording.member(INDEX_NAME), offset, count * row_bytes), contents.row_type
+        )
         for frame, row in enumerate(rows, first):
             shard, start = recording.shards[row["shard"]], int(row["image_offset"])
             data = self.store.read(shard, start, int(row["tracks_offset"]) + TRACK_BYTES - start)

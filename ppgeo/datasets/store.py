@@ -1,6 +1,5 @@
 """Where the files of a shards folder lie: on disk, or on a web server."""
 
-
 from pathlib import Path
 from typing import Protocol
 

@@ -10,10 +10,11 @@ from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.view import View, view_for_model
 from ppgeo.depth.network import DepthNet, inverse_depth
+from ppgeo.encoders.inference import Inference
 from ppgeo.encoders.models import read_model
 from ppgeo.errors import require
 from ppgeo.files import StrPath
-from ppgeo.hardware import Inference, to_float
+from ppgeo.hardware import to_float
 
 SCALE_MEMORY_FRAMES = 15
 

@@ -39,6 +39,11 @@ class EncoderSpec:
     def from_json(cls, content: Json) -> Self:
         size = (int(content["size"][0]), int(content["size"][1])) if content["size"] else None
         mean, std = (tuple(map(float, content[key])) for key in ("mean", "std"))
+        if not (
+            len(mean) == len(std) in (1, 3, 6)
+            and all(abs(m) <= 1 and 1e-3 < s <= 1 for m, s in zip(mean, std, strict=True))
+        ):
+            raise ValueError("its normalisation is impossible")
         return cls(content["name"], mean, std, size, bool(content["border_bias"]))
 
 

@@ -18,34 +18,51 @@ TOLERANCE = 1e-3
 """The largest difference from PyTorch, relative to the largest output."""
 
 
-def export_onnx(module: nn.Module, example: Tensor, names: tuple[str, str], about: stored.Json, path: Path) -> float:
-    """`names` are the input's and the output's. Returns the relative difference from PyTorch."""
+def export_onnx(
+    module: nn.Module, inputs: dict[str, Tensor], outputs: list[str], about: stored.Json, path: Path
+) -> float:
+    """`inputs` are examples of the module's arguments. Returns the relative difference from PyTorch."""
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
     module = module.cpu().eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.onnx.export(module, (example,), input_names=names[:1], output_names=names[1:], verbose=False)
+        try:
+            program = torch.onnx.export(
+                module, kwargs=inputs, input_names=list(inputs), output_names=outputs, verbose=False
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = first_line(error.__cause__ or error)
+            raise UserError(f"{path}: not written, as ONNX cannot express this model ({cause})") from error
         assert program is not None
-        probe = example.flip(-2)  # Not the traced input, which a wrongly folded graph would still get right.
-        expected = module(probe).numpy()
+        # Not the traced inputs, which a wrongly folded graph would still get right.
+        probes = {name: example.flip(-2) if example.ndim > 1 else example / 2 for name, example in inputs.items()}
+        expected = module(**probes)
     program.model.metadata_props[stored.METADATA_KEY] = json.dumps(stored.stamp("model", about))
+    content = program.model_proto.SerializeToString()
+    session = _start_session(content, f"{path}: not written, as onnxruntime cannot run this model")
+    found = session.run(None, {name: probe.numpy() for name, probe in probes.items()})
+    difference = max(
+        float(np.abs(theirs - ours.numpy()).max() / max(ours.abs().max(), 1e-6))
+        for theirs, ours in zip(found, expected if isinstance(expected, tuple) else [expected], strict=True)
+    )
+    require(difference < TOLERANCE, f"{path}: not written, as ONNX differs from PyTorch by {difference:.1e}")
     with atomic(path) as partial:
-        program.save(partial, external_data=False)
-        (found,) = open_onnx(partial)[0].run(None, {names[0]: probe.numpy()})
-        difference = float(np.abs(found - expected).max() / max(np.abs(expected).max(), 1e-6))
-        require(difference < TOLERANCE, f"{path}: not written, as ONNX differs from PyTorch by {difference:.1e}")
+        partial.write_bytes(content)
     return difference
 
 
 def open_onnx(path: Path) -> tuple[Any, stored.Json]:
     """An inference session, and the description stored with the model."""
+    session = _start_session(path.read_bytes(), f"{path}: is not a readable ONNX file")
+    about = session.get_modelmeta().custom_metadata_map.get(stored.METADATA_KEY, "{}")
+    return session, stored.parse(about, "model", path)
+
+
+def _start_session(content: bytes, complaint: str) -> Any:
     require_extra("onnx", "onnxruntime")
     import onnxruntime
 
     try:
-        session = onnxruntime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no narrower base.
-        raise UserError(f"{path}: is not a readable ONNX file ({first_line(error)})") from error
-    return session, stored.parse(
-        session.get_modelmeta().custom_metadata_map.get(stored.METADATA_KEY, "{}"), "model", path
-    )
+        raise UserError(f"{complaint} ({first_line(error)})") from error

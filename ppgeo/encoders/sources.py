@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
+from torch import nn
+
 from ppgeo import stored
+from ppgeo.encoders import small
 from ppgeo.encoders.encoder import OWN_MEAN, OWN_STD, Encoder, EncoderSpec, Freeze, create_backbone
 from ppgeo.encoders.models import load_weights, read_model
 from ppgeo.errors import UserError, first_line
@@ -25,9 +28,14 @@ def load_encoder(source: StrPath, gray: bool = False, freeze: Freeze = "unfrozen
     return (encoder.to_gray() if gray else encoder).freeze(freeze).eval()
 
 
-def fingerprint(encoder: Encoder) -> str:
-    """Tells encoders apart by their weights, wherever they came from."""
-    return stored.digest([tensor.flatten()[:8].tolist() for tensor in encoder.state_dict().values()])
+def fingerprint(network: nn.Module) -> str:
+    """Tells networks apart by their weights, wherever they came from."""
+    return stored.digest([tensor.flatten()[:8].tolist() for tensor in network.state_dict().values()])
+
+
+def usual_start(name: str) -> str:
+    """The SOURCE of a timm model: its ImageNet weights, which only our own small network lacks."""
+    return f"{'random' if name == small.NAME else 'imagenet'}:{name}"
 
 
 def is_named(source: StrPath) -> bool:

@@ -15,7 +15,7 @@ CORRECTION = 2.5
 
 
 def move_camera(images: Tensor, shift: Tensor, horizon: float, tilt: float = 0.0) -> Tensor:
-    """`images` (B, 3, H, W) as seen from `shift` (B,) further right, taking all below the `horizon` for flat road.
+    """`images` (B, C, H, W) as seen from `shift` (B,) further right, taking all below the `horizon` for flat road.
 
     `tilt` turns the camera down, by that share of the image's height.
     """
@@ -25,10 +25,11 @@ def move_camera(images: Tensor, shift: Tensor, horizon: float, tilt: float = 0.0
         return sample(images, x, (y + tilt).expand_as(x))
 
 
-def vary(images: Tensor, horizon: float, max_shift: float) -> tuple[Tensor, Tensor]:
-    """Random lighting and sideways shifts. Returns the images and the shifts (B,)."""
-    shift = uniform(len(images), -max_shift, max_shift, images.device)
-    return change_looks(move_camera(images, shift, horizon)[:, None], gray_chance=0.0, strength=0.4)[:, 0], shift
+def vary(clips: Tensor, horizon: float, max_shift: float) -> tuple[Tensor, Tensor]:
+    """Random lighting and a sideways shift for each of `clips` (B, T, 3, H, W). Returns them, and the shifts (B, T)."""
+    shift = uniform(len(clips), -max_shift, max_shift, clips.device)[:, None].expand(clips.shape[:2])
+    moved = move_camera(clips.flatten(0, 1), shift.flatten(), horizon).unflatten(0, clips.shape[:2])
+    return change_looks(moved, gray_chance=0.0, strength=0.4), shift
 
 
 def corrected(labels: Tensor, shift: Tensor, flipped: Tensor, straight: float, leftwards: float) -> Tensor:

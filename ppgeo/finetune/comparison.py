@@ -2,9 +2,8 @@
 
 import copy
 import itertools
-import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 
@@ -15,24 +14,28 @@ from ppgeo import stored
 from ppgeo.datasets import images
 from ppgeo.datasets.arrays import Array
 from ppgeo.datasets.framing import Framing
+from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.models import read_model
-from ppgeo.encoders.sources import fingerprint, load_encoder
+from ppgeo.encoders.sources import fingerprint, load_encoder, usual_start
 from ppgeo.errors import require
 from ppgeo.files import StrPath, locked, require_ours_or_empty
+from ppgeo.finetune.attention import explain
 from ppgeo.finetune.comparison_table import RESULT_NAME, SALIENCY_NAME, publish
-from ppgeo.finetune.config import CompareConfig, FinetuneConfig, PolicyConfig
-from ppgeo.finetune.driver import TorchDriver
+from ppgeo.finetune.config import DEFAULT_FUSION, CompareConfig, FinetuneConfig, PolicyConfig
+from ppgeo.finetune.course import Course, choose_view, fingerprint_drives, load_depth_network, prepare, with_depth
+from ppgeo.finetune.depth_input import SENSOR
 from ppgeo.finetune.features import FeatureBank
-from ppgeo.finetune.fit import Course, feature_bank, fingerprint_drives, fit, prepare
+from ppgeo.finetune.fit import feature_bank, fit, settings_of
 from ppgeo.finetune.frames import LabelledFrames, labelled_rows, load_frames
-from ppgeo.finetune.policy import Policy, encode
-from ppgeo.finetune.scoring import error_figures, predict_rows
-from ppgeo.training.run import claim, require_same, start_accelerator
-from ppgeo.viz.saliency import eigen_cam, with_heat
+from ppgeo.finetune.policy import Policy
+from ppgeo.finetune.reading import Reader
+from ppgeo.finetune.scoring import error_figures, mean_change
+from ppgeo.finetune.windows import follows
+from ppgeo.training.run import claim, start_accelerator
+from ppgeo.viz.saliency import with_heat
 
-log = logging.getLogger(__name__)
 STUDY_NAME = "study.json"
 SALIENCY_FRAMES = 4
 
@@ -47,8 +50,8 @@ def compare(
     """Runs the combinations that `out` lacks, then writes the table and the report of all that it holds."""
     require(encoders, "--encoder: name at least one")
     require(start_accelerator().num_processes == 1, "compare runs in one process; start it without accelerate launch")
-    folder, drives = Path(out), read_drives(logs, config.columns)
-    tests = read_drives(config.test, config.columns) if config.test else []
+    folder, drives = Path(out), read_drives(logs, config.columns, state=config.state)
+    tests = read_drives(config.test, config.columns, state=config.state) if config.test else []
     seen = {drive.footage.fingerprint() for drive in drives}
     for drive in tests:
         require(
@@ -56,64 +59,76 @@ def compare(
             f"{drive.name}: is among the training logs, so it cannot be a --test",
         )
     require_ours_or_empty(folder, STUDY_NAME)
+    models, network = _with_baselines(encoders, config), load_depth_network(config)
+    # Every encoder sees the same pixels: those of the first that knows how it was trained.
+    lead = next((model for model in models.values() if model.spec.size), next(iter(models.values())))
+    with locked(folder):
+        view = choose_view(drives, lead, config, None if overwrite else _framing_so_far(folder))
+        study = {key: value for key, value in _shared(config).items() if key not in ("gray", "seed", "size", "crop")}
+        study |= {
+            "logs": fingerprint_drives(drives),
+            "test": fingerprint_drives(tests),
+            "framing": asdict(view.framing),
+        }
+        _record(folder, study | ({"depth": fingerprint(network)} if network else {}), overwrite)
+        course = prepare(drives, view, config, network, with_test=not tests)
+        frames = _test_frames(tests, course, config) if tests else course.frames
+        rows = labelled_rows(frames) if tests else course.test
+        for source, model in models.items():
+            examiner, bank = _Examiner(course, frames, rows, model), feature_bank(course, model)
+            bank.keeps_maps = examiner.bank.keeps_maps = not {"dcn", "zacn"}.isdisjoint(config.fusion)
+            for cell in _cells(config):
+                if not ((run := folder / "runs" / _name(model, cell)) / RESULT_NAME).exists():
+                    frozen = cell.freeze == "frozen"
+                    with claim(run, {"policy": settings_of(cell)}, overwrite=False):
+                        summary, state = fit(
+                            course, model if frozen else copy.deepcopy(model), cell, run / "policy", bank
+                        )
+                    result = {
+                        key: getattr(cell, key)
+                        for key in ("gray", "head", "fusion", "freeze", "label_fraction", "seed")
+                    }
+                    result |= {"encoder": source, "weights": fingerprint(model), "history": state.history}
+                    result["labels"] = summary["training_frames"] + summary["validation_frames"]
+                    stored.write_json(run / RESULT_NAME, "run", result | examiner.score(run, frozen))
+        return publish(folder, frames.images[examiner.shown], len(rows))
+
+
+def _shared(config: CompareConfig) -> stored.Json:
+    return {field.name: getattr(config, field.name) for field in fields(PolicyConfig)}
+
+
+def _cells(config: CompareConfig) -> Iterator[FinetuneConfig]:
+    options = {name: getattr(config, name) for name in ("freeze", "label_fraction", "head")}
+    options["fusion"] = config.fusion or ("none", *[DEFAULT_FUSION] * bool(config.depth))
+    options["seed"] = range(config.seed, config.seed + config.seeds)
+    for values in itertools.product(*options.values()):
+        yield FinetuneConfig(**(_shared(config) | dict(zip(options, values, strict=True))))
+
+
+def _name(encoder: Encoder, cell: FinetuneConfig) -> str:
+    extras = [str(part) for part in (cell.head, cell.fusion) if part not in ("mlp", "none")]
+    return "-".join([fingerprint(encoder)[:8], *extras, cell.freeze, f"{cell.label_fraction:g}", str(cell.seed)])
+
+
+def _test_frames(tests: Sequence[Drive], course: Course, config: CompareConfig) -> LabelledFrames:
+    framing = course.view.framing
+    for drive in tests:
+        require(
+            framing.fits(drive.footage.size), f"{drive.name}: its frames have another shape than the training logs'"
+        )
+    frames = load_frames(tests, framing, ["steering"], config.state, depth=config.depth == SENSOR)
+    return with_depth(frames, framing, course.depth_network)
+
+
+def _with_baselines(encoders: Sequence[StrPath], config: CompareConfig) -> dict[str, Encoder]:
     models = {str(source): _load(source, config) for source in encoders}
     for scheme, name in itertools.product(
         config.baselines, dict.fromkeys(model.spec.name for model in models.values())
     ):
-        models.setdefault(f"{scheme}:{name}", _load(f"{scheme}:{name}", config))
-    # Every encoder sees the same pixels: those of the first that knows how it was trained.
-    lead = next((model for model in models.values() if model.spec.size), next(iter(models.values())))
-    shared = {field.name: getattr(config, field.name) for field in fields(PolicyConfig)}
-    with locked(folder):
-        course = prepare(drives, lead, config, not tests, None if overwrite else _framing_so_far(folder))
-        study = {key: value for key, value in shared.items() if key not in ("gray", "seed", "size", "crop")}
-        _record(
-            folder,
-            study
-            | {
-                "logs": fingerprint_drives(drives),
-                "test": fingerprint_drives(tests),
-                "framing": asdict(course.framing),
-            },
-            overwrite,
-        )
-        for drive in tests:
-            require(
-                course.framing.fits(drive.footage.size),
-                f"{drive.name}: its frames have another shape than the training logs'",
-            )
-        frames = load_frames(tests, course.framing, ["steering"]) if tests else course.frames
-        rows = labelled_rows(frames) if tests else course.test
-        for source, model in models.items():
-            examiner, bank = _Examiner(course, frames, rows, model), feature_bank(course, model)
-            for freeze, share, seed in itertools.product(
-                config.freeze, config.label_fraction, range(config.seed, config.seed + config.seeds)
-            ):
-                cell: stored.Json = {"freeze": freeze, "label_fraction": share, "seed": seed}
-                run = folder / "runs" / f"{fingerprint(model)[:8]}-{freeze}-{share:g}-{seed}"
-                if not (run / RESULT_NAME).exists():
-                    settings = FinetuneConfig(**(shared | cell))
-                    with claim(run, {"policy": asdict(settings)}, overwrite=False):
-                        summary, state = fit(
-                            course,
-                            model if freeze == "frozen" else copy.deepcopy(model),
-                            settings,
-                            run / "policy",
-                            bank,
-                        )
-                    about = {
-                        "encoder": source,
-                        "weights": fingerprint(model),
-                        "gray": config.gray,
-                        **cell,
-                        "labels": summary["training_frames"] + summary["validation_frames"],
-                    }
-                    stored.write_json(
-                        run / RESULT_NAME,
-                        "run",
-                        about | examiner.score(run, freeze == "frozen") | {"history": state.history},
-                    )
-        return publish(folder, frames.images[examiner.shown], len(rows))
+        if (source := usual_start(name) if scheme == "imagenet" else f"random:{name}") not in models:
+            models[source] = _load(source, config)
+    return models
 
 
 def _load(source: StrPath, config: CompareConfig) -> Encoder:
@@ -131,7 +146,10 @@ def _record(folder: Path, study: stored.Json, overwrite: bool) -> None:
     if overwrite and (folder / "runs").exists():
         shutil.rmtree(folder / "runs")
     if path.exists() and not overwrite:
-        require_same(stored.read_json(path, "run"), study, folder)
+        before = stored.read_json(path, "run")
+        # Runs without depth do not mind one that is added later, or left out.
+        study["depth"] = study["depth"] or before.get("depth")
+        stored.require_same(before | {"depth": before.get("depth") or study["depth"]}, study, folder)
     stored.write_json(path, "run", study)
 
 
@@ -140,27 +158,23 @@ class _Examiner:
 
     def __init__(self, course: Course, frames: LabelledFrames, rows: Array, encoder: Encoder) -> None:
         self.frames, self.rows, self.true = frames, rows, frames.labels[rows, 0]
-        self.bank = FeatureBank(encoder, frames, course.horizon, 0.0, start_accelerator().device)
+        self.bank = FeatureBank(encoder, frames, course.view.horizon, 0.0, start_accelerator().device)
         # From hard left to hard right.
         self.shown = rows[
             np.argsort(self.true)[np.linspace(0.03 * len(rows), 0.97 * len(rows) - 1, SALIENCY_FRAMES).astype(int)]
         ]
 
-    @torch.no_grad()
     def score(self, run: Path, frozen: bool) -> stored.Json:
-        driver = TorchDriver(Policy.from_model(read_model(run)))
-        if frozen:
-            self.bank.fill(self.rows, 1)
-            predicted = (
-                driver.policy.commands(torch.tensor(self.bank.features[0, self.rows], device=driver.device))
-                .cpu()
-                .numpy()
-            )
-        else:
-            predicted = predict_rows(driver, self.frames, self.rows)
-        pictures = self.frames.images[self.shown]
-        heats = eigen_cam(encode(driver.policy.encoder, driver.to_input(pictures)))
-        images.save(run / SALIENCY_NAME, np.hstack([with_heat(*pair) for pair in zip(pictures, heats, strict=True)]))
-        constant = error_figures(np.array(driver.spec.mean[0]), self.true)["rmse"]
-        smoothness = float(np.abs(np.diff(predicted[:, 0])).mean()) if len(predicted) > 1 else 0.0
-        return error_figures(predicted[:, 0], self.true) | {"smoothness": smoothness, "constant_rmse": constant}
+        policy = Policy.from_model(read_model(run))
+        reader = Reader(policy, self.frames, self.bank if frozen and not policy.fusion.inside_encoder else None)
+        steering = reader.predict(self.rows)[:, 0]
+        (shown, depth), state = (
+            reader.inputs(self.shown),
+            torch.as_tensor(self.frames.state[self.shown], device=reader.device),
+        )
+        pairs = zip(self.frames.images[self.shown], explain(policy, (shown, state, depth))[2], strict=True)
+        images.save(run / SALIENCY_NAME, np.hstack([with_heat(*pair) for pair in pairs]))
+        return error_figures(steering, self.true) | {
+            "smoothness": mean_change(steering, follows(self.frames, self.rows)),
+            "constant_rmse": error_figures(np.array(policy.spec.mean[0]), self.true)["rmse"],
+        }

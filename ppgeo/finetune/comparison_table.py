@@ -13,8 +13,8 @@ from ppgeo.viz.curves import Line, line_chart
 from ppgeo.viz.pages import embed_figure, embed_image, write_page
 
 RESULT_NAME, SALIENCY_NAME = "result.json", "saliency.jpg"
-_KEY = ("encoder", "gray", "freeze", "label_fraction")
-_COLUMNS = (*_KEY, "seed", "labels", "rmse", "mae", "smoothness", "constant_rmse")
+_KEY = ("encoder", "gray", "freeze", "head", "fusion", "label_fraction")
+_COLUMNS = (*_KEY[:3], "label_fraction", "seed", "labels", "rmse", "mae", "smoothness", "constant_rmse", *_KEY[3:5])
 
 
 def publish(folder: Path, shown: Image, test_frames: int) -> stored.Json:
@@ -30,7 +30,10 @@ def publish(folder: Path, shown: Image, test_frames: int) -> stored.Json:
     table = [_summary(runs) for runs in cells]
     by_model = defaultdict(list)
     for row, runs in zip(table, cells, strict=True):
-        by_model[f"{row['encoder']}, {row['freeze']}{', gray' if row['gray'] else ''}"].append((row, runs[0]))
+        extras = [
+            part for part in (row["head"], row["fusion"], row["gray"] and "gray") if part not in ("mlp", "none", False)
+        ]
+        by_model[", ".join([row["encoder"], row["freeze"], *extras])].append((row, runs[0]))
     efficiency, losses, saliency = [], [], [("input", embed_image(np.hstack(list(shown))))]
     for name, entries in by_model.items():
         shares, errors, spreads = (

@@ -1,10 +1,14 @@
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from ppgeo.errors import require, require_positive
 
 FreezeMode = Literal["frozen", "partial", "unfrozen"]
+HeadName = Literal["mlp", "lstm", "ltc", "cfc", "lrc"]
+FusionName = Literal["none", "early", "late", "dcn", "zacn"]
+Saliency = Literal["eigen-cam", "grad-cam", "visual-backprop"]
+DEFAULT_FUSION: FusionName = "late"
 
 
 @dataclass(frozen=True)
@@ -13,12 +17,14 @@ class PolicyConfig:
 
     gray: bool = False
     """Use a one-channel encoder."""
-    head: Literal["mlp"] = "mlp"
-    """What turns features into commands."""
+    depth: str | None = None
+    """Depth as a second input: `sensor` for that in the logs, or a SOURCE whose depth network predicts it."""
+    state: tuple[str, ...] = ()
+    """Numeric columns of the logs to read beside the image, such as speed."""
     epochs: float | None = None
     """At most this many passes over the labels. Default: 20 if frozen, else 6; more for few labels."""
-    batch_size: int = 32
-    """Frames in a batch."""
+    batch_size: int | None = None
+    """Frames in a batch. Default: 32, or 128 for a head with a memory."""
     learning_rate: float = 2e-4
     """The peak rate."""
     loss: Literal["l1", "l2"] = "l1"
@@ -40,6 +46,10 @@ class PolicyConfig:
 
 @dataclass(frozen=True)
 class FinetuneConfig(PolicyConfig):
+    head: HeadName = "mlp"
+    """What turns features into commands. All but mlp have a memory."""
+    fusion: FusionName | None = None
+    """How --depth joins the image. Default: late."""
     freeze: FreezeMode = "frozen"
     """partial trains the stem and the first stage."""
     label_fraction: float = 1.0
@@ -51,10 +61,24 @@ class FinetuneConfig(PolicyConfig):
         super().__post_init__()
         require_positive(self, "checkpoint_every")
         _require_share(self.label_fraction)
+        _require_depth(self.depth, self.fusion_kind)
+        require(self.head in get_args(HeadName), f"--head {self.head}: must be one of {', '.join(get_args(HeadName))}")
+
+    @property
+    def fusion_kind(self) -> FusionName:
+        return self.fusion or (DEFAULT_FUSION if self.depth else "none")
+
+    @property
+    def batch_frames(self) -> int:
+        return self.batch_size or (32 if self.head == "mlp" else 128)
 
 
 @dataclass(frozen=True)
 class CompareConfig(PolicyConfig):
+    head: tuple[HeadName, ...] = ("mlp",)
+    """The heads to try."""
+    fusion: tuple[FusionName, ...] = ()
+    """The ways to join --depth to try. Default: none and late."""
     freeze: tuple[FreezeMode, ...] = ("frozen",)
     """The freezing modes to try."""
     label_fraction: tuple[float, ...] = (0.1, 0.3, 1.0)
@@ -69,9 +93,17 @@ class CompareConfig(PolicyConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "seeds")
-        require(self.freeze and self.label_fraction, "--freeze and --label-fraction each need a value")
+        if isinstance(self.head, str):  # One name, as a single fine-tuning takes it.
+            object.__setattr__(self, "head", (self.head,))
+        require(self.head and self.freeze and self.label_fraction, "--head, --freeze and --label-fraction need values")
+        for fusion in self.fusion:
+            _require_depth(self.depth, fusion)
         for share in self.label_fraction:
             _require_share(share)
+
+
+def _require_depth(depth: str | None, fusion: str) -> None:
+    require(depth or fusion == "none", f"--fusion {fusion}: needs --depth sensor, or --depth SOURCE")
 
 
 def _require_share(share: float) -> None:

@@ -1,16 +1,15 @@
 """A frozen encoder's features, computed once for a few views of each frame."""
 
-import tempfile
-
 import numpy as np
 import torch
 
 from ppgeo.datasets.arrays import Array
 from ppgeo.encoders.encoder import Encoder
+from ppgeo.encoders.inference import Inference
 from ppgeo.finetune.augment import vary
-from ppgeo.finetune.frames import LabelledFrames
-from ppgeo.finetune.policy import COLUMNS, encode, pool
-from ppgeo.hardware import autocast, channels_last, to_float
+from ppgeo.finetune.frames import LabelledFrames, array_on_disk
+from ppgeo.finetune.fusion import encode, pool
+from ppgeo.hardware import to_float
 from ppgeo.progress import progress
 
 VIEWS = 4
@@ -22,27 +21,43 @@ class FeatureBank:
     def __init__(
         self, encoder: Encoder, frames: LabelledFrames, horizon: float, max_shift: float, device: torch.device
     ) -> None:
-        self.encoder, self.frames = channels_last(encoder, device).eval(), frames
+        self.encoder, self.frames = Inference(encoder, device), frames
         self.horizon, self.max_shift, self.device = horizon, max_shift, device
-        count = len(frames.labels)
-        with tempfile.TemporaryFile() as file:
-            self.features = np.memmap(file, np.float32, "w+", shape=(VIEWS, count, encoder.width * COLUMNS))
-        self.shifts = np.zeros((VIEWS, count), np.float32)
+        self.keeps_maps = False
+        """Set it before the first `fill` to store whole feature maps, in place of pooled ones."""
+        self._stored: dict[int, tuple[Array, Array]] = {}
         self._done: set[tuple[int, int]] = set()
 
     @torch.no_grad()
-    def fill(self, rows: Array, views: int) -> None:
-        """Computes the first `views` of `rows`, in fixed and seeded blocks so that the order of asking is moot."""
-        wanted = {(block, view) for block in np.unique(rows // _BLOCK).tolist() for view in range(views)}
+    def fill(self, rows: Array, views: list[int]) -> None:
+        """Computes `views` of `rows`, in fixed and seeded blocks so that the order of asking is moot.
+
+        Views from `VIEWS` up are varied alike throughout a block, as a head with a memory needs.
+        """
+        wanted = {(block, view) for block in np.unique(rows // _BLOCK).tolist() for view in views}
         for block, view in progress(sorted(wanted - self._done), "features"):
             place = slice(block * _BLOCK, (block + 1) * _BLOCK)
             images = to_float(torch.tensor(self.frames.images[place], device=self.device))
+            shifts = images.new_zeros(len(images))
             if view >= 2:
                 torch.manual_seed(block * VIEWS + view)
-                images, shifts = vary(images, self.horizon, self.max_shift)
-                self.shifts[view, place] = shifts.cpu().numpy()
-            with autocast(self.device):
-                self.features[view, place] = (
-                    pool(encode(self.encoder, images.flip(3) if view % 2 else images)).cpu().numpy()
-                )
+                varied, shifts = vary(images[None] if view >= VIEWS else images[:, None], self.horizon, self.max_shift)
+                images = varied.flatten(0, 1)
+            with self.encoder.running() as encoder:
+                (maps,) = encode(encoder, images.flip(3) if view % 2 else images)
+            output = (maps.float() if self.keeps_maps else pool(maps)).cpu().numpy()
+            if view not in self._stored:
+                count = len(self.frames.times)
+                self._stored[view] = array_on_disk((count, *output.shape[1:])), array_on_disk((count,))
+            self._stored[view][0][place], self._stored[view][1][place] = output, shifts.flatten().cpu().numpy()
             self._done.add((block, view))
+
+    def read(self, rows: Array, views: Array) -> tuple[Array, Array]:
+        """The features (B, T, ...) and sideways shifts (B, T) of windows `rows` (B, T) in `views` (B,)."""
+        windows = [[part[window] for part in self._stored[view]] for window, view in zip(rows, views, strict=True)]
+        features, shifts = map(np.stack, zip(*windows, strict=True))
+        return features, shifts
+
+
+def views_for(memory: bool, flips: bool) -> list[int]:
+    return [view for view in ((0, 1, VIEWS, VIEWS + 1) if memory else range(VIEWS)) if flips or view % 2 == 0]

@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,47 +11,33 @@ import torch
 
 from ppgeo import stored
 from ppgeo.datasets.arrays import Array
-from ppgeo.datasets.framing import Framing, parse_size
-from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.datasets.view import view_for
-from ppgeo.encoders.encoder import DEFAULT_SIZE, Encoder
+from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.sources import fingerprint, load_encoder
 from ppgeo.errors import require
 from ppgeo.files import StrPath
-from ppgeo.finetune.config import FinetuneConfig, PolicyConfig
-from ppgeo.finetune.features import VIEWS, FeatureBank
-from ppgeo.finetune.frames import LabelledFrames, labelled_rows, load_frames, varying_outputs
-from ppgeo.finetune.policy import Policy, PolicySpec
-from ppgeo.finetune.splits import hold_out, seconds_of, take_blocks
-from ppgeo.finetune.steering import positive_is_left, straight_value
+from ppgeo.finetune.config import FinetuneConfig
+from ppgeo.finetune.course import Course, choose_view, fingerprint_drives, load_depth_network, prepare
+from ppgeo.finetune.features import FeatureBank, views_for
+from ppgeo.finetune.fusion import pool
+from ppgeo.finetune.lessons import Lessons
+from ppgeo.finetune.policy import Policy
+from ppgeo.finetune.reading import Reader
+from ppgeo.finetune.splits import seconds_of, take_blocks
 from ppgeo.finetune.task import PolicyTask, max_shift
+from ppgeo.finetune.windows import WINDOW_FRAMES
+from ppgeo.hardware import autocast
 from ppgeo.training.checkpoint import State, finished_state
 from ppgeo.training.loop import train
-from ppgeo.training.order import Batch, Indices, Samples
+from ppgeo.training.order import Samples
 from ppgeo.training.run import claim, start_accelerator
 from ppgeo.training.task import Plan
 from ppgeo.viz.curves import save_curves
 
 log = logging.getLogger(__name__)
-MIN_FRAMES = 10
 VALIDATIONS, PATIENCE = 12, 6
 VALIDATION_BLOCK_SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class Course:
-    """Everything about the data that does not depend on the encoder or the seed."""
-
-    frames: LabelledFrames
-    framing: Framing
-    horizon: float
-    outputs: list[str]
-    positive_left: bool | None
-    drives: list[str]
-    training: Array
-    validation: Array
-    test: Array
+NOVELTY_FRAMES = 2000
 
 
 def run_finetuning(
@@ -63,126 +48,107 @@ def run_finetuning(
     overwrite: bool = False,
 ) -> stored.Json:
     """Trains a policy into the run folder `out`, or continues it."""
-    drives = read_drives(logs, config.columns)
+    drives, network = read_drives(logs, config.columns, state=config.state), load_depth_network(config)
     torch.manual_seed(config.seed)
     model, folder = load_encoder(encoder, config.gray, config.freeze), Path(out)
-    settings = asdict(config) | {"logs": fingerprint_drives(drives), "encoder": fingerprint(model)}
-    del settings["checkpoint_every"]
-    with claim(folder, {"policy": settings}, overwrite, encoder):
-        if state := finished_state(folder / "policy"):
+    settings = settings_of(config) | {"logs": fingerprint_drives(drives), "encoder": fingerprint(model)}
+    settings |= {"depth": fingerprint(network)} if network else {}
+    with claim(folder, {"policy": settings}, overwrite, encoder, config.depth if network else None):
+        if (state := finished_state(folder / "policy")) and _has_novelty(folder / "policy"):
             return {"run": str(out), "steps": state.step, "validation": state.best}
-        course = prepare(drives, model, config)
+        course = prepare(drives, choose_view(drives, model, config), config, network)
         result, state = fit(course, model, config, folder / "policy")
         if start_accelerator().is_main_process:
             save_curves(state.history, ("loss", "steering_rmse"), folder / "policy" / "curves.png")
     return {"run": str(out), **result, "skipped": course.frames.skipped}
 
 
-def fingerprint_drives(drives: Sequence[Drive]) -> str:
-    return stored.digest(
-        [(d.footage.fingerprint(), [v.round(6).tolist() for v in (d.times, *d.labels.values())]) for d in drives]
-    )
-
-
-def prepare(
-    drives: Sequence[Drive],
-    encoder: Encoder,
-    config: PolicyConfig,
-    with_test: bool = False,
-    like: Framing | None = None,
-) -> Course:
-    """Frames the longest drive's camera as `config` says, or else `like` before, or else as the encoder was."""
-    size = parse_size(config.size) if config.size else like.size if like else encoder.spec.size or DEFAULT_SIZE
-    view = view_for(
-        max(drives, key=lambda drive: len(drive.times)).footage,
-        size,
-        encoder.recordings,
-        config.crop or (like.crop if like else None),
-    )
-    outputs = varying_outputs(drives)
-    frames = load_frames(drives, view.framing, outputs, sides=True)
-    rows = labelled_rows(frames)
-    require(
-        len(rows) >= MIN_FRAMES, f"{drives[0].name}: has {len(rows)} labelled frames; fine-tuning needs {MIN_FRAMES}"
-    )
-    rows, test = hold_out(frames, rows) if with_test else (rows, rows[:0])
-    training, validation = hold_out(frames, rows)
-    positive_left = config.positive == "left" if config.positive else positive_is_left(frames, training, drives)
-    if positive_left is None:
-        log.warning(
-            "%s: cannot tell which way positive steering turns; shifts and side cameras need --positive", drives[0].name
-        )
-        training = training[frames.side[training] == 0]
-    seen = [drive.footage.fingerprint() for drive in drives]
-    return Course(frames, view.framing, view.horizon, outputs, positive_left, seen, training, validation, test)
+def settings_of(config: FinetuneConfig) -> stored.Json:
+    """What must stay the same for a run to continue."""
+    settings = asdict(config) | {"batch_size": config.batch_frames, "fusion": None}
+    if config.fusion_kind != "none":
+        settings["fusion"] = config.fusion_kind
+    del settings["checkpoint_every"]
+    return settings
 
 
 def feature_bank(course: Course, encoder: Encoder) -> FeatureBank:
-    return FeatureBank(
-        encoder, course.frames, course.horizon, max_shift(course.positive_left), start_accelerator().device
+    shift, device = max_shift(course.positive_left), start_accelerator().device
+    return FeatureBank(encoder, course.frames, course.view.horizon, shift, device)
+
+
+@dataclass(frozen=True)
+class Schooling:
+    """The arguments of the training loop."""
+
+    task: PolicyTask
+    training: Samples
+    validation: Samples
+    plan: Plan
+    bank: FeatureBank | None
+
+
+def schooling_for(
+    course: Course, policy: Policy, config: FinetuneConfig, rows: tuple[Array, Array], bank: FeatureBank | None = None
+) -> Schooling:
+    """For the training and validation `rows`. `bank` may hold this frozen encoder's features from an earlier fit."""
+    training, validation = rows
+    memory, cached = policy.head.memory_width > 0, config.freeze == "frozen" and not policy.fusion.inside_encoder
+    bank = (bank or feature_bank(course, policy.encoder)) if cached else None
+    if bank:
+        bank.keeps_maps |= policy.fusion.needs_maps
+    lessons = Lessons(course.frames, WINDOW_FRAMES if memory else 1, policy.spec.depth is not None, bank)
+    epoch = len(training) / config.batch_frames
+    usual = max(20 * epoch, 600) if cached else max(6 * epoch, min(300, 40 * epoch) * 32 / config.batch_frames)
+    steps = math.ceil(config.epochs * epoch if config.epochs else usual)
+    batch_size = math.ceil(config.batch_frames / lessons.window)
+    plan = Plan(
+        batch_size,
+        config.learning_rate,
+        samples=steps * batch_size,
+        weight_decay=0.01,
+        validations=min(VALIDATIONS, math.ceil(steps / epoch)),
+        patience=PATIENCE,
+        # A few seconds of labels cannot tell two models apart, and would stop a run on noise.
+        tie_margin=2 / max(seconds_of(course.frames, validation), 0.1),
+        checkpoint_every=config.checkpoint_every,
+        seed=config.seed,
     )
+    samples = lessons.for_training(training, views_for(memory, course.flips))
+    task = PolicyTask(policy, config.loss == "l2", course.flips)
+    return Schooling(task, samples, lessons.for_validation(validation), plan, bank)
+
+
+def labelled_share(course: Course, config: FinetuneConfig) -> tuple[Array, Array]:
+    """The training and validation rows that `--label-fraction` leaves."""
+    frames, share = course.frames, config.label_fraction
+    training = take_blocks(frames, course.training, share, config.seed)
+    require(
+        len(training) > 1 and np.ptp(frames.labels[training, 0]) > 0,
+        f"{course.view.footage.name}: the steering is constant in the {len(training)} frames left to train on; "
+        "use more labels",
+    )
+    return training, take_blocks(frames, course.validation, share, config.seed, VALIDATION_BLOCK_SECONDS)
 
 
 def fit(
     course: Course, encoder: Encoder, config: FinetuneConfig, folder: Path, bank: FeatureBank | None = None
 ) -> tuple[stored.Json, State]:
-    """`bank` may hold this frozen encoder's features from an earlier fit."""
-    frames, frozen = course.frames, config.freeze == "frozen"
-    training = take_blocks(frames, course.training, config.label_fraction, config.seed)
-    validation = take_blocks(frames, course.validation, config.label_fraction, config.seed, VALIDATION_BLOCK_SECONDS)
-    labels = frames.labels[training]
-    require(
-        len(labels) > 1 and np.ptp(labels[:, 0]) > 0,
-        f"{folder.parent}: the steering is constant in the {len(labels)} frames left to train on; use more labels",
-    )
-    if frozen:
-        bank = bank or feature_bank(course, encoder)
-        bank.fill(training, VIEWS)
-        bank.fill(validation, 1)
-    spec = PolicySpec(
-        course.framing,
-        course.horizon,
-        course.outputs,
-        labels.mean(axis=0).tolist(),
-        np.maximum(labels.std(axis=0), 1e-6).tolist(),
-        straight_value(frames.labels[course.training, 0]),
-        course.positive_left,
-        config.head,
-        course.drives,
-    )
+    training, validation = labelled_share(course, config)
+    spec = course.spec(training, config.head, config.fusion_kind)
     torch.manual_seed(config.seed)
-    policy = Policy(encoder.freeze(config.freeze), spec)
+    policy = Policy(encoder.freeze(config.freeze), spec, course.depth_network if spec.depth else None)
     trainable, total = (
         sum(p.numel() for p in policy.parameters() if p.requires_grad or every) for every in (False, True)
     )
     log.info(
         "%s: training %s of %s parameters on %d frames", folder.parent, f"{trainable:,}", f"{total:,}", len(training)
     )
-    epoch = len(training) / (config.batch_size * start_accelerator().num_processes)
-    usual = max(20 * epoch, 600) if frozen else max(6 * epoch, min(300, 40 * epoch))
-    steps = math.ceil(config.epochs * epoch if config.epochs else usual)
-    plan = Plan(
-        config.batch_size,
-        config.learning_rate,
-        steps,
-        weight_decay=0.01,
-        validations=min(VALIDATIONS, math.ceil(steps / epoch)),
-        patience=PATIENCE,
-        # A few seconds of labels cannot tell two models apart, and would stop a run on noise.
-        tie_margin=2 / max(seconds_of(frames, validation), 0.1),
-        checkpoint_every=config.checkpoint_every,
-        seed=config.seed,
-    )
-    read = partial(_read_features, bank) if bank and frozen else _read_images
-    samples = Samples(len(training) * (VIEWS if frozen else 1), partial(read, frames, training))
-    state = train(
-        PolicyTask(policy, config.loss == "l2"),
-        samples,
-        Samples(len(validation), partial(read, frames, validation)),
-        plan,
-        folder,
-    )
-    constant = float(np.sqrt(np.mean((frames.labels[validation, 0] - spec.mean[0]) ** 2)))
+    school = schooling_for(course, policy, config, (training, validation), bank)
+    state = train(school.task, school.training, school.validation, school.plan, folder)
+    if start_accelerator().is_main_process and not _has_novelty(folder):
+        _add_novelty(Reader(policy, course.frames, school.bank), training, validation, folder)
+    constant = float(np.sqrt(np.mean((course.frames.labels[validation, 0] - spec.mean[0]) ** 2)))
     return {
         "outputs": spec.outputs,
         "positive_steering": {True: "left", False: "right", None: "unknown"}[spec.positive_left],
@@ -194,20 +160,22 @@ def fit(
     }, state
 
 
-def _read_images(frames: LabelledFrames, rows: Array, indices: Indices) -> Batch:
-    return _batch(frames, rows[indices], images=frames.images[rows[indices]])
+def _has_novelty(folder: Path) -> bool:
+    with stored.reading(path := folder / stored.BEST_NAME):
+        return bool(stored.read_tensors(path, "model", description_only=True).description["policy"].get("novelty"))
 
 
-def _read_features(bank: FeatureBank, frames: LabelledFrames, rows: Array, indices: Indices) -> Batch:
-    """Indices run through all `rows` once for each view."""
-    views, picked = indices // len(rows), rows[indices % len(rows)]
-    return _batch(
-        frames, picked, features=bank.features[views, picked], shift=bank.shifts[views, picked], flipped=views % 2 == 1
-    )
-
-
-def _batch(frames: LabelledFrames, rows: Array, **arrays: Array) -> Batch:
-    return {
-        name: torch.from_numpy(array)
-        for name, array in (arrays | {"labels": frames.labels[rows], "side": frames.side[rows]}).items()
-    }
+@torch.no_grad()
+def _add_novelty(reader: Reader, training: Array, validation: Array, folder: Path) -> None:
+    """Only the best model's features count, so this comes after training."""
+    policy, best = reader.policy, stored.read_tensors(folder / stored.BEST_NAME, "model")
+    policy.load_state_dict(best.tensors)
+    with autocast(reader.device):
+        familiar = [
+            torch.cat([pool(sight.maps) for _, sight in reader.sights(rows[:: len(rows) // NOVELTY_FRAMES + 1])])
+            for rows in (training, validation)
+        ]
+    policy.learn_familiar(*familiar)
+    about, path = stored.unstamped(best.description) | policy.describe(), best.path
+    del best  # Windows will not replace a file that is still mapped.
+    stored.write_tensors(path, "model", about, policy.state_dict())

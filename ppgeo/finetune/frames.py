@@ -4,15 +4,20 @@ import logging
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.arrays import Array, Size
+from ppgeo.datasets.footage.sequence import typical_interval
 from ppgeo.datasets.framing import Framing
-from ppgeo.datasets.logs.drive import OUTPUTS, Drive
+from ppgeo.datasets.images import size_of
+from ppgeo.datasets.logs.columns import OUTPUTS, label_of
+from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.view import view_for
 from ppgeo.errors import require
+from ppgeo.finetune.depth_input import depth_size, frame_reading
 from ppgeo.progress import counter
 
 log = logging.getLogger(__name__)
@@ -31,6 +36,24 @@ class LabelledFrames:
     side: Array
     """(N,) 0 for the main camera, -1 and 1 for cameras to its left and right."""
     skipped: dict[str, int]
+    state: Array = field(default_factory=lambda: np.empty((0, 0)))
+    """(N, columns)."""
+    depth: Array | None = None
+    """float32 (N, 1, H / 2, W / 2), mapped likewise."""
+    sensor_size: Size | None = None
+
+    @cached_property
+    def interval(self) -> float:
+        return abs(typical_interval(self.times))
+
+
+def array_on_disk(shape: tuple[int, ...]) -> Array:
+    """float32 zeros in a temporary file. They are written out, as a mapped hole would crash on a full disk."""
+    with tempfile.TemporaryFile() as file:
+        for start in range(0, size := 4 * int(np.prod(shape)), 1 << 20):
+            file.write(bytes(min(1 << 20, size - start)))
+        file.flush()
+        return np.asarray(np.memmap(file, np.float32, "r+", shape=shape))
 
 
 def varying_outputs(drives: Sequence[Drive]) -> list[str]:
@@ -40,22 +63,37 @@ def varying_outputs(drives: Sequence[Drive]) -> list[str]:
 
 
 def load_frames(
-    drives: Sequence[Drive], framing: Framing, outputs: Sequence[str], sides: bool = False
+    drives: Sequence[Drive],
+    framing: Framing,
+    outputs: Sequence[str],
+    state: Sequence[str] = (),
+    sides: bool = False,
+    depth: bool = False,
 ) -> LabelledFrames:
     """A drive whose frames have another shape than `framing` is framed around its own horizon."""
-    skipped, parts = Counter[str](), []
-    with tempfile.TemporaryFile() as file, counter("frames", unit=" frames") as bar:
+    skipped, parts, sensor_size = Counter[str](), [], None
+    with (
+        tempfile.TemporaryFile() as file,
+        tempfile.TemporaryFile() as depth_file,
+        counter("frames", unit=" frames") as bar,
+    ):
         for number, drive in enumerate(drives):
             own = framing if framing.fits(drive.footage.size) else view_for(drive.footage, framing.size, []).framing
             cameras = {0: drive.footage} | {SIDES[side]: camera for side, camera in drive.sides.items() if sides}
             missed = Counter(drive.skipped)
             for side, camera in cameras.items():
-                times = []
+                times, sensor = [], drive.follow_depth() if depth else None
                 for frame in camera.frames():
                     file.write(own.apply(frame.image).tobytes())
                     times.append(frame.time)
+                    if sensor:
+                        reading = sensor.at(frame.time)
+                        depth_file.write(frame_reading(own, reading).tobytes())
+                        sensor_size = sensor_size or (None if reading is None else size_of(reading))
+                        missed["depth image"] += reading is None
                     bar.update()
-                labels = drive.labels_at(np.array(times), outputs)
+                require(missed["depth image"] < len(times), f"{drive.name}: none of its depth images can be read")
+                labels = drive.labels_at(np.array(times), [*outputs, *map(label_of, state)])
                 unlabelled = int(np.isnan(labels[:, 0]).sum())
                 require(
                     unlabelled < len(times),
@@ -70,9 +108,12 @@ def load_frames(
                 )
             skipped += missed
         file.flush()
-        labels, times_, drive_numbers, side_numbers = map(np.concatenate, zip(*parts, strict=True))
-        images = np.memmap(file, np.uint8, "r", shape=(len(labels), *framing.size, 3))
-    return LabelledFrames(images, labels.astype(np.float32), times_, drive_numbers, side_numbers, dict(skipped))
+        depth_file.flush()
+        values, *places = map(np.concatenate, zip(*parts, strict=True))
+        images = np.memmap(file, np.uint8, "r", shape=(len(values), *framing.size, 3))
+        depths = np.memmap(depth_file, np.float32, "r", shape=(len(values), 1, *depth_size(framing))) if depth else None
+    labels, states = np.hsplit(values.astype(np.float32), [len(outputs)])
+    return LabelledFrames(images, labels, places[0], places[1], places[2], dict(skipped), states, depths, sensor_size)
 
 
 def labelled_rows(frames: LabelledFrames) -> Array:

@@ -1,95 +1,90 @@
-"""A policy: an encoder, a head, and everything that ties them to one camera and one log's units."""
+"""A policy: an encoder, a head, and optionally depth, the vehicle's state and a novelty score."""
 
-from dataclasses import asdict, dataclass
-from typing import Self
+from dataclasses import asdict, replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from ppgeo import stored
-from ppgeo.datasets.framing import Framing
-from ppgeo.encoders.augment import luma
+from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.models import load_weights
 from ppgeo.encoders.sources import encoder_of
 from ppgeo.errors import require
-
-COLUMNS = 3
-"""Features are pooled into this many columns, which keeps left apart from right."""
-
-
-@dataclass(frozen=True)
-class PolicySpec:
-    framing: Framing
-    horizon: float
-    """As a share of the crop's height."""
-    outputs: list[str]
-    """Steering comes first."""
-    mean: list[float]
-    spread: list[float]
-    """Of the training labels, for each output."""
-    straight: float
-    """The steering value that goes straight on."""
-    positive_left: bool | None
-    head: str
-    drives: list[str]
-    """Fingerprints of the footage it was trained on."""
-
-    @classmethod
-    def from_json(cls, content: stored.Json) -> Self:
-        parts: stored.Json = {"framing": Framing.from_json(content["framing"])}
-        return cls(**(content | parts))
+from ppgeo.finetune.depth_input import predict_depth
+from ppgeo.finetune.fusion import COLUMNS, Fusion, make_fusion, pool
+from ppgeo.finetune.heads import make_head
+from ppgeo.finetune.novelty import Novelty
+from ppgeo.finetune.spec import PolicySpec
 
 
-class Head(nn.Module):
-    def __init__(self, width: int, outputs: int) -> None:
-        super().__init__()
-        self.layers = nn.Sequential(
-            # One mean and scale for all features of all frames: how strongly a frame responds is how hard it turns.
-            nn.BatchNorm1d(1, affine=False),
-            nn.Flatten(),
-            nn.Dropout(0.1),
-            nn.Linear(width * COLUMNS, 256),
-            nn.ReLU(),
-            last := nn.Linear(256, outputs),
-        )
-        nn.init.zeros_(last.weight)
+class Sight(NamedTuple):
+    """What a policy makes of N frames, each by itself."""
 
-    def forward(self, features: Tensor) -> Tensor:
-        """Pooled features (B, width * COLUMNS) to commands in units of their spread (B, outputs)."""
-        return self.layers.forward(features[:, None]).float()  # type: ignore[no-any-return]
-
-
-def encode(encoder: Encoder, images: Tensor) -> Tensor:
-    """Framed RGB in 0..1 (B, 3, H, W) to feature maps (B, C, h, w), through gray if the encoder wants it."""
-    return encoder.forward(luma(images) if encoder.spec.channels == 1 else images)
-
-
-def pool(maps: Tensor) -> Tensor:
-    """(B, C, h, w) to float32 (B, C * COLUMNS)."""
-    width = maps.shape[3]
-    rows = maps.float().mean(2)
-    # Slices rather than adaptive pooling, which ONNX only has for widths that divide evenly.
-    columns = [rows[..., i * width // COLUMNS : -(-(i + 1) * width // COLUMNS)].mean(2) for i in range(COLUMNS)]
-    return torch.cat(columns, 1)
+    maps: Tensor
+    """The encoder's, (N, C, h, w) or already pooled."""
+    features: Tensor
+    """(N, F), for the head."""
 
 
 class Policy(nn.Module):
+    """Images are framed RGB in 0..1 (N, 3, H, W). Depth is (N, 1, H / 2, W / 2), in the units it was trained on."""
+
     mean: Tensor
     spread: Tensor
+    state_statistics: Tensor
 
-    def __init__(self, encoder: Encoder, spec: PolicySpec) -> None:
+    def __init__(self, encoder: Encoder, spec: PolicySpec, depth: DepthNet | None = None) -> None:
         super().__init__()
-        self.encoder, self.spec, self.head = encoder, spec, Head(encoder.width, len(spec.outputs))
-        self.register_buffer("mean", torch.tensor(spec.mean), persistent=False)
-        self.register_buffer("spread", torch.tensor(spec.spread), persistent=False)
+        self.encoder, self.spec, self.depth = encoder, spec, depth and depth.requires_grad_(False)
+        self.fusion = make_fusion(spec.depth.fusion, encoder, spec.depth.camera) if spec.depth else Fusion()
+        width = (encoder.width + self.fusion.added_width) * COLUMNS
+        self.head = make_head(spec.head, width, len(spec.state), len(spec.outputs))
+        self.novelty = Novelty(encoder.width * COLUMNS) if spec.novelty else None
+        for name, values in (("mean", spec.mean), ("spread", spec.spread)):
+            self.register_buffer(name, torch.tensor(values).float(), persistent=False)
+        self.register_buffer("state_statistics", torch.tensor([*spec.state.values()]).view(-1, 2), persistent=False)
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Framed RGB in 0..1 (B, 3, H, W) to commands in the log's units (B, outputs)."""
-        return self.commands(pool(encode(self.encoder, images)))
+    def forward(
+        self, images: Tensor, state: Tensor, depth: Tensor | None = None, memory: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Consecutive frames and their `state` (N, S) to `spec.results` (N, R), and the memory to go on with."""
+        return self.respond(self.see(images, depth), state, memory)
 
-    def commands(self, features: Tensor) -> Tensor:
-        return self.mean + self.spread * self.head.forward(features)
+    def see(self, images: Tensor, depth: Tensor | None = None) -> Sight:
+        nearness = self.nearness(images, depth)
+        (maps,) = self.fusion.encode(self.encoder, images, nearness)
+        return Sight(maps, self.fusion(maps, nearness))
+
+    def recall(self, maps: Tensor, depth: Tensor | None) -> Sight:
+        """`see`, from a frozen encoder's stored output."""
+        return Sight(maps, self.fusion(maps, self.nearness(None, depth)))
+
+    def nearness(self, images: Tensor | None, depth: Tensor | None) -> Tensor | None:
+        if depth is None and self.depth and images is not None:
+            depth = predict_depth(self.depth, images)
+        if depth is None or not self.spec.depth:
+            return None
+        return torch.where(depth > 0, self.spec.depth.typical / (depth + self.spec.depth.typical), 0)
+
+    def respond(self, sight: Sight, state: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        (commands,), memory = self.decide(sight.features[None], state[None], memory)
+        if self.novelty:
+            commands = torch.cat([commands, self.novelty(pool(sight.maps))[:, None]], 1)
+        return commands, memory
+
+    def decide(self, features: Tensor, state: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Windows of `features` (B, T, F) and `state` (B, T, S) to commands in the log's units (B, T, outputs)."""
+        memory = features.new_zeros(len(features), self.head.memory_width) if memory is None else memory
+        centre, scale = self.state_statistics.T
+        commands, after = self.head(features, (state - centre) / scale, memory)
+        return self.mean + self.spread * commands, after
+
+    def learn_familiar(self, training: Tensor, validation: Tensor) -> None:
+        """Adds the novelty score, from the pooled maps of frames it was trained and validated on."""
+        self.spec, self.novelty = replace(self.spec, novelty=True), Novelty(training.shape[1]).to(training.device)
+        self.novelty.fit(training, validation)
 
     def describe(self) -> stored.Json:
         return {"kind": "policy", "encoder": asdict(self.encoder.spec), "policy": asdict(self.spec)}
@@ -100,6 +95,11 @@ class Policy(nn.Module):
             require(
                 model.description["kind"] == "policy", f"{model.path}: is not a policy; make one with `ppgeo finetune`"
             )
-            policy = cls(encoder_of(model), PolicySpec.from_json(model.description["policy"]))
-        load_weights(policy.head, stored.under("head.", model.tensors), model.path, "head")
+            spec = PolicySpec.from_json(model.description["policy"])
+            network = spec.depth.network if spec.depth else None
+            policy = cls(
+                encoder_of(model), spec, DepthNet.from_model(replace(model, description=network)) if network else None
+            )
+        for name in ("head", "fusion", *["novelty"] * bool(spec.novelty)):
+            load_weights(policy.get_submodule(name), stored.under(f"{name}.", model.tensors), model.path, name)
         return policy.eval()

@@ -1,11 +1,14 @@
 """Imitating the driver, as a task for the training loop."""
 
+from collections import defaultdict
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ppgeo.encoders.augment import chance
-from ppgeo.finetune.augment import MAX_SHIFT, SIDE_CAMERA_SHIFT, corrected, vary
-from ppgeo.finetune.policy import Policy
+from ppgeo.finetune.augment import MAX_SHIFT, SIDE_CAMERA_SHIFT, corrected, move_camera, vary
+from ppgeo.finetune.policy import Policy, Sight
 from ppgeo.hardware import to_float
 from ppgeo.stored import Json
 from ppgeo.training.order import Batch
@@ -21,38 +24,69 @@ def max_shift(positive_left: bool | None) -> float:
 
 
 class PolicyTask(Task):
-    """A batch has `labels` and `side`, and either `images` or a frozen encoder's `features`, `shift` and `flipped`."""
+    """A batch is B windows of T frames, and each of its tensors is (B, T, ...).
+
+    It has `labels`, `state`, `side`, `counted` and perhaps `depth`; and either `images`, or a frozen encoder's
+    `features` with the `shift` and `flipped` of their views.
+    """
 
     model: Policy
 
-    def __init__(self, model: Policy, squared: bool) -> None:
+    def __init__(self, model: Policy, squared: bool, flips: bool = True) -> None:
         super().__init__()
-        self.model, self.squared = model, squared
+        self.model, self.squared, self.flips = model, squared, flips
 
     def forward(self, batch: Batch) -> tuple[Tensor, Metrics]:
-        spec = self.model.spec
-        if "features" in batch:
-            predicted, shift, flipped = self.model.commands(batch["features"]), batch["shift"], batch["flipped"]
-        else:
-            images = to_float(batch["images"])
-            shift, flipped = images.new_zeros(len(images)), chance(len(images), 0.5 * self.training, images.device)
-            if self.training:
-                images, shift = vary(images, spec.horizon, max_shift(spec.positive_left))
-                images = torch.where(flipped[:, None, None, None], images.flip(3), images)
-            predicted = self.model(images)
+        policy, spec, counted = self.model, self.model.spec, batch["counted"]
+        sight, shift, flipped = self._look(batch)
+        features, memory = sight.features.unflatten(0, counted.shape), None
+        if self.training and policy.head.memory_width:
+            # On the road the memory is rarely empty, so half the windows start with that left by another.
+            with torch.no_grad():
+                left = policy.decide(features, batch["state"])[1]
+            memory = left.roll(1, 0) * chance(len(left), 0.5, left.device)[:, None]
+        predicted = policy.decide(features, batch["state"], memory)[0].flatten(0, 1)
         leftwards = spec.spread[0] * (1 if spec.positive_left else -1)
-        error = predicted - corrected(
-            batch["labels"], shift + SIDE_CAMERA_SHIFT * batch["side"], flipped, spec.straight, leftwards
-        )
-        losses = ((error / self.model.spread).abs() ** (2 if self.squared else 1)).mean(0)
-        steering = error[:, 0].detach()
-        return losses[0] + OTHER_OUTPUTS_WEIGHT * losses[1:].sum(), {
-            "mae": steering.abs().mean(),
-            "mse": steering.square().mean(),
-        }
+        offset = shift + SIDE_CAMERA_SHIFT * batch["side"].flatten()
+        error = predicted - corrected(batch["labels"].flatten(0, 1), offset, flipped, spec.straight, leftwards)
+        weight = counted.view(-1, 1).float()
+        losses = ((error / policy.spread).abs() ** (2 if self.squared else 1) * weight).mean(0)
+        steering = (error * weight)[:, 0].detach()
+        metrics = {"mae": steering.abs().mean(), "mse": steering.square().mean(), "counted": weight.mean()}
+        return losses[0] + OTHER_OUTPUTS_WEIGHT * losses[1:].sum(), metrics
+
+    def _look(self, batch: Batch) -> tuple[Sight, Tensor, Tensor]:
+        """The sight of all B * T frames, and the shift and flip of each."""
+        spec, (count, steps) = self.model.spec, batch["counted"].shape
+        if "features" in batch:
+            shift, flipped = batch["shift"].flatten(), batch["flipped"].flatten()
+        else:
+            clips = to_float(batch["images"])
+            shift = clips.new_zeros(count, steps)
+            flipped = chance(count, 0.5 * (self.training and self.flips), clips.device).repeat_interleave(steps)
+            if self.training:
+                clips, shift = vary(clips, spec.horizon, max_shift(spec.positive_left))
+            shift, images = shift.flatten(), _flip(clips.flatten(0, 1), flipped)
+        depth = batch["depth"].flatten(0, 1) if "depth" in batch else None
+        if depth is not None and self.training:
+            depth = _flip(move_camera(depth, shift, spec.horizon), flipped)
+        if "features" in batch:
+            return self.model.recall(batch["features"].flatten(0, 1), depth), shift, flipped
+        return self.model.see(images, depth), shift, flipped
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        return {"loss": means["loss"], "steering_mae": means["mae"], "steering_rmse": means["mse"] ** 0.5}
+        loss, mae, mse = (means[name] / means["counted"] for name in ("loss", "mae", "mse"))
+        return {"loss": loss, "steering_mae": mae, "steering_rmse": mse**0.5}
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        factors, groups = self.model.head.rate_factors(), defaultdict(list)
+        for parameter in (parameter for parameter in self.parameters() if parameter.requires_grad):
+            groups[factors.get(parameter, 1.0)].append(parameter)
+        return [{"params": parameters, "rate_factor": factor} for factor, parameters in groups.items()]
 
     def describe(self) -> Json:
         return self.model.describe()
+
+
+def _flip(images: Tensor, flipped: Tensor) -> Tensor:
+    return torch.where(flipped[:, None, None, None], images.flip(3), images)

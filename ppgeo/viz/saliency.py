@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.images import size_of
@@ -15,11 +16,31 @@ def eigen_cam(maps: Tensor) -> Array:
     component = torch.linalg.svd(features, full_matrices=False).Vh[:, 0]
     # A singular vector's sign is arbitrary, and would flicker in a video: point it along the activations.
     component = component * torch.where((component * features.norm(dim=1)).sum(1, keepdim=True) < 0, -1, 1)
-    component = component - component.amin(1, keepdim=True)
-    scaled: Array = (
-        (component / component.amax(1, keepdim=True).clamp(min=1e-9)).view(len(maps), *maps.shape[2:]).cpu().numpy()
-    )
-    return scaled
+    return _stretched(component.view(len(maps), *maps.shape[2:]))
+
+
+def grad_cam(maps: Tensor, gradient: Tensor) -> Array:
+    """Grad-CAM (Selvaraju et al., 2017), from feature maps (B, C, h, w) and an output's `gradient` by them.
+
+    Each column weighs the channels by its own gradient. A head that steers reads left and right with opposite signs,
+    which one mean over the whole map would cancel.
+    """
+    return _stretched((maps.detach() * gradient.mean(2, keepdim=True)).sum(1).relu())
+
+
+def visual_backprop(pyramid: list[Tensor]) -> Array:
+    """VisualBackProp (Bojarski et al., 2016): the product of each level's mean activation, at the finest's size."""
+    means = [maps.detach().float().abs().mean(1, keepdim=True) for maps in pyramid]
+    mask = means[-1]
+    for finer in reversed(means[:-1]):
+        mask = finer * functional.interpolate(mask, finer.shape[2:], mode="bilinear")
+    return _stretched(mask[:, 0])
+
+
+def _stretched(heat: Tensor) -> Array:
+    """Each of (B, h, w) to 0..1."""
+    heat = heat - heat.amin((1, 2), keepdim=True)
+    return (heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-20)).cpu().numpy()
 
 
 def with_heat(image: Image, heat: Array) -> Image:

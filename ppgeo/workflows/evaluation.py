@@ -32,11 +32,9 @@ def evaluate(
     """Steering for a policy; depth or odometry for a geometry model. Trivial baselines stand beside each."""
     folder, model = existing(data), read_model(source)
     if model.description.get("kind") == "policy":
-        return score_policy(
-            TorchDriver(Policy.from_model(model)),
-            read_drives(folder, config.columns, for_training=False),
-            config.tolerance,
-        )
+        driver = TorchDriver(Policy.from_model(model))
+        drives = read_drives(folder, config.columns, for_training=False, state=list(driver.spec.state))
+        return score_policy(driver, drives, config.tolerance)
     truths = read_kitti_split(folder, config.split) if config.split else find_depth_maps(folder)
     poses = find_poses(folder)
     require(

@@ -56,7 +56,7 @@ def _export_encoder(encoder: Encoder, path: Path, size: tuple[int, int] | None) 
     del result["border_bias"]
     if path.suffix.lower() == ".onnx":
         example = torch.rand(1, encoder.spec.channels, *(size or encoder.spec.size or DEFAULT_SIZE))
-        return result | {"difference": export_onnx(encoder, example, ("images", "features"), describe(encoder), path)}
+        return result | {"difference": export_onnx(encoder, {"images": example}, ["features"], describe(encoder), path)}
     (save_safetensors if path.suffix.lower() == ".safetensors" else save_state_dict)(encoder, path)
     return result
 
@@ -76,7 +76,7 @@ def _export_depth(model: stored.TensorFile, path: Path, gray: bool, size: tuple[
     about = {key: value for key, value in model.description.items() if key not in ("state", "pose_encoder")}
     if path.suffix.lower() == ".onnx":
         example = torch.rand(1, 3, *(size or about["size"]))
-        return {"difference": export_onnx(_RelativeDepth(network), example, ("images", "depth"), about, path)}
+        return {"difference": export_onnx(_RelativeDepth(network), {"images": example}, ["depth"], about, path)}
     stored.write_tensors(path, "model", about, network.state_dict(prefix="depth."))
     return {}
 
@@ -87,11 +87,13 @@ def _export_policy(model: stored.TensorFile, path: Path, gray: bool) -> stored.J
         not gray or policy.encoder.spec.channels == 1,
         f"{model.path}: this policy was trained in colour; fine-tune with --gray, or export with --part encoder",
     )
-    result: stored.Json = {"outputs": policy.spec.outputs, "frame_size": policy.spec.framing.frame_size}
+    result: stored.Json = {"outputs": policy.spec.results, "frame_size": policy.spec.framing.frame_size}
+    result |= {"state": list(policy.spec.state)} if policy.spec.state else {}
     if path.suffix.lower() == ".onnx":
-        example = torch.randint(256, (*policy.spec.framing.frame_size, 3), dtype=torch.uint8)
-        return result | {
-            "difference": export_onnx(RawPolicy(policy), example, ("frame", "commands"), policy.describe(), path)
-        }
+        raw = RawPolicy(policy)
+        inputs = raw.examples()
+        outputs = ["commands", *["next_memory"] * ("memory" in inputs)]
+        result["inputs"] = {name: list(example.shape) for name, example in inputs.items()}
+        return result | {"difference": export_onnx(raw, inputs, outputs, policy.describe(), path)}
     stored.write_tensors(path, "model", policy.describe(), policy.state_dict())
     return result

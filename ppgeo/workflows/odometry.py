@@ -17,10 +17,11 @@ from ppgeo.datasets.images import resize_mask, size_of
 from ppgeo.datasets.tracks import track, tracking_image
 from ppgeo.datasets.view import View, view_for_model
 from ppgeo.depth.network import DepthNet, inverse_depth
+from ppgeo.encoders.inference import Inference
 from ppgeo.encoders.models import read_model
 from ppgeo.errors import require
 from ppgeo.files import StrPath, new_file, write_csv
-from ppgeo.hardware import Inference, to_float
+from ppgeo.hardware import to_float
 from ppgeo.pose.camera import view_units
 from ppgeo.pose.guidance import guided_motion, solve_distance, unit_motion
 from ppgeo.pose.network import MotionNet

@@ -40,7 +40,7 @@ def predict_depth(
 
 def _depths(predictor: DepthPredictor, width: int | None = None) -> Iterator[tuple[Frame, Array]]:
     with counter("depth", unit=" frames") as bar:
-        for frames, inputs in predictor.view.batches(16, width):
+        for frames, inputs in predictor.view.batches(32, width):
             yield from zip(frames, predictor(inputs), strict=True)
             bar.update(len(frames))
 

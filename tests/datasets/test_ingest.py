@@ -101,7 +101,7 @@ def test_bars_are_cut_and_fixtures_masked(tmp_path, pictures):
         return np.pad(image, ((0, 0), (16, 16), (0, 0)))
 
     ours = ingested(tmp_path, [dirty(*numbered) for numbered in enumerate(pictures)])
-    framing, batch = ours.recordings[0].framing, ours.read(np.arange(50), 2)
+    framing, batch = ours.recordings[0].framing, Clips(ours, 2).read(range(50))
     assert (framing.crop.left, framing.crop.right) == pytest.approx((16 / 288, 272 / 288), abs=0.01)
     mask = framing.restore(batch["mask"][0].float().numpy(), framing.frame_size)
     assert np.nanmax(mask[124:, 90:200]) == 0

@@ -15,7 +15,7 @@ from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.models import read_model
 from ppgeo.finetune import comparison
 from ppgeo.finetune.augment import corrected, move_camera
-from ppgeo.finetune.fit import prepare
+from ppgeo.finetune.course import choose_view, prepare
 from ppgeo.finetune.frames import LabelledFrames
 from ppgeo.finetune.raw import RawPolicy
 from ppgeo.finetune.splits import hold_out, take_blocks
@@ -55,7 +55,8 @@ def test_a_label_fraction_comes_in_blocks(share, seed):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_steering_sign_is_measured(tmp_path, video, drive, run, sign):
     drives = read_drives(relabelled(video, drive, tmp_path, sign * drive.steering))
-    assert prepare(drives, ppgeo.load_encoder(run), ppgeo.FinetuneConfig()).positive_left == (sign > 0)
+    config = ppgeo.FinetuneConfig()
+    assert prepare(drives, choose_view(drives, ppgeo.load_encoder(run), config), config).positive_left == (sign > 0)
 
 
 def test_a_camera_moved_right_sees_the_road_move_left_and_steers_left():
@@ -94,7 +95,7 @@ def test_a_policy_learns_to_steer_in_the_logs_own_units(tmp_path, video, drive, 
 def test_every_form_of_a_policy_gives_the_same_commands(tmp_path, policy, clip, command):
     command("predict", policy, clip, "--out", tmp_path / "a.csv")
     table = np.genfromtxt(tmp_path / "a.csv", delimiter=",", names=True)
-    assert table.dtype.names == ("time", "steering") and np.ptp(table["steering"]) > 1e-3
+    assert table.dtype.names == ("time", "steering", "novelty") and np.ptp(table["steering"]) > 1e-3
     for name in ("a.onnx", "a.safetensors"):
         command("export", policy, "--out", tmp_path / "files" / name)
     assert len(list((tmp_path / "files").iterdir())) == 2

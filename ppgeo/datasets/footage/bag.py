@@ -38,6 +38,7 @@ _ENCODINGS = {
     "bayer_gbrg8": (1, cv2.COLOR_BayerGR2RGB),
     "bayer_grbg8": (1, cv2.COLOR_BayerGB2RGB),
 }
+_DEPTH_ENCODINGS = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4"}
 
 
 def bags_among(folder: Path, files: Sequence[Path]) -> list[Path]:
@@ -86,6 +87,18 @@ def bag_cameras(path: Path, topic: str | None = None) -> "list[BagCamera]":
         f"{path}: has no camera topic{f' {topic}' if topic else ''} (image topics: {', '.join(topics) or 'none'})",
     )
     return [BagCamera(path, name) for name in chosen]
+
+
+def depth_images(path: Path, topic: str) -> Iterator[Frame]:
+    """(H, W) in the sensor's units, on the clock of the bag's cameras."""
+    with open_bag(path) as reader:
+        for connection, stamp, raw in messages(reader, topic):
+            message = reader.deserialize(raw, connection.msgtype)
+            kind = _DEPTH_ENCODINGS.get(message.encoding.lower())
+            require(kind, f"{path}:{topic}: its encoding {message.encoding} is not a depth; 16UC1 and 32FC1 are")
+            if message.data.size == message.height * message.step > 0:
+                rows = message.data.view(f"{'>' if message.is_bigendian else '<'}{kind}").reshape(message.height, -1)
+                yield Frame((stamp - reader.start_time) / 1e9, rows[:, : message.width])
 
 
 class BagCamera(Footage):

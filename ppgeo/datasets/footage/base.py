@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ppgeo.datasets.arrays import Image, Size
+from ppgeo.datasets.framing import MAX_SIDE
 from ppgeo.datasets.images import size_of
 from ppgeo.errors import require
-
-MAX_SIDE = 8192
 
 
 class Frame(NamedTuple):

@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from ppgeo.errors import UserError, require
 
-ALIASES = {
+Aliases = Mapping[str, tuple[str, ...]]
+"""The usual headings for each role, the likeliest first."""
+ALIASES: Aliases = {
     "steering": (
         "steering",
         "steeringangle",
@@ -38,23 +40,31 @@ ALIASES = {
         "camimagearray",
     ),
     "frame": ("frame", "frameid", "frameindex", "framenumber", "imageid"),
+    "depth": ("depth", "depthimage", "depthpath", "depthfile"),
     "left": ("left",),
     "right": ("right",),
 }
+OUTPUTS = ("steering", "speed", "throttle", "brake")
+STATE_PREFIX = "state:"
 TIME_UNITS = {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _UNITS = "|".join([*TIME_UNITS, "rad", "radians", "deg", "degrees", "mps", "kmh", "kph", "mph", "pct"])
 _UNIT_SUFFIX = re.compile(rf"\s*[(\[](.*)[)\]]$|[\s_]+({_UNITS})$")
 
 
-def parse_columns(entries: Sequence[str]) -> dict[str, str]:
+def parse_columns(entries: Sequence[str], aliases: Aliases = ALIASES) -> dict[str, str]:
     """From entries such as `steering=wheel`."""
     columns = {role.strip().lower(): name.strip() for role, _, name in (entry.partition("=") for entry in entries)}
     for role, name in columns.items():
-        require(role in ALIASES and name, f"--columns {role}: must be ROLE=NAME, with ROLE one of {', '.join(ALIASES)}")
+        require(role in aliases and name, f"--columns {role}: must be ROLE=NAME, with ROLE one of {', '.join(aliases)}")
     return columns
 
 
-def _plain(name: str) -> str:
+def label_of(column: str) -> str:
+    """The key in `Drive.labels` of a column that is read as the vehicle's state."""
+    return next((name for name in OUTPUTS if plain(column) in ALIASES[name]), STATE_PREFIX + plain(column))
+
+
+def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
@@ -63,13 +73,15 @@ def unit_of(heading: str) -> str:
     return (match[1] or match[2] or "").strip() if match else ""
 
 
-def find_roles(header: Sequence[str], given: Mapping[str, str], name: str) -> dict[str, int]:
+def find_roles(
+    header: Sequence[str], given: Mapping[str, str], name: str, aliases: Aliases = ALIASES
+) -> dict[str, int]:
     """Column numbers by role. A `given` name that the header lacks leaves its role out."""
-    full = [_plain(heading) for heading in header]
-    bare = [_plain(_UNIT_SUFFIX.sub("", heading.casefold())) for heading in header]
+    full = [plain(heading) for heading in header]
+    bare = [plain(_UNIT_SUFFIX.sub("", heading.casefold())) for heading in header]
     roles = {}
-    for role, aliases in ALIASES.items():
-        for alias in [_plain(given[role])] if role in given else aliases:
+    for role in {**aliases, **given}:
+        for alias in [plain(given[role])] if role in given else aliases[role]:
             found = [
                 i for i, heading in enumerate(full if role in given and alias in full else bare) if heading == alias
             ]

@@ -2,11 +2,13 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ppgeo.datasets.logs.columns import STATE_PREFIX
 from ppgeo.datasets.logs.drive import Drive, image_drive
 from ppgeo.files import natural_key, visible
 
@@ -17,7 +19,7 @@ def is_tub(folder: Path) -> bool:
     return any(folder.glob("catalog_*.catalog")) or any(folder.glob("record_*.json"))
 
 
-def read_tub(folder: Path) -> Drive:
+def read_tub(folder: Path, columns: Mapping[str, str]) -> Drive:
     catalogs = sorted(visible(folder.glob("*.catalog")), key=natural_key)
     texts = [line for catalog in catalogs for line in catalog.read_bytes().splitlines() if line.strip()]
     texts = texts or [file.read_bytes() for file in sorted(folder.glob("record_*.json"), key=natural_key)]
@@ -35,14 +37,13 @@ def read_tub(folder: Path) -> Drive:
         else:
             records.append(record)
     images = folder / "images" if catalogs else folder
+    keys = {"steering": "user/angle", "throttle": "user/throttle"}
+    keys |= {role: key for role, key in columns.items() if role.startswith(STATE_PREFIX)}
     return image_drive(
         folder,
         [images / Path(str(record["cam/image_array"])).name for record in records],
         [_number(record.get("_timestamp_ms", record.get("milliseconds"))) / 1000 for record in records],
-        {
-            name: np.array([_number(record.get(key)) for record in records])
-            for name, key in (("steering", "user/angle"), ("throttle", "user/throttle"))
-        },
+        {name: np.array([_number(record.get(key)) for record in records]) for name, key in keys.items()},
         skipped,
         positive_left=False,
         fps=LOOP_HERTZ,

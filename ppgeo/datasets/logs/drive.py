@@ -1,18 +1,19 @@
 """The one type behind every labelled log."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from ppgeo.datasets.arrays import Array, Image
-from ppgeo.datasets.footage.base import Footage
+from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.datasets.footage.sequence import ASSUMED_FPS, ImageSequence, frame_times, read_image, typical_interval
+from ppgeo.datasets.logs.depth import DepthFollower, read_depth_files
 from ppgeo.errors import UserError, require
 
-OUTPUTS = ("steering", "speed", "throttle", "brake")
 MAX_LABEL_GAP_SECONDS = 0.5
 
 
@@ -26,17 +27,24 @@ class Drive:
     times: Array
     """(M,) increasing seconds on the footage's clock."""
     labels: dict[str, Array]
-    """(M,) for each output, in the log's own units and sign."""
+    """(M,) for each output and each state column that was asked for, in the log's own units and sign."""
     skipped: Counter[str]
     """Records left out, by cause."""
     positive_left: bool | None = None
     """The steering's sign, where the format fixes it."""
     sides: Mapping[str, Footage] = field(default_factory=dict)
     """Cameras to the "left" and "right", on the same clock."""
+    depth: Callable[[], Iterator[Frame]] | None = None
+    """Streams a depth sensor's images, on the same clock."""
 
     @property
     def name(self) -> str:
         return self.footage.name
+
+    def follow_depth(self) -> DepthFollower:
+        if self.depth is None:
+            raise UserError(f"{self.name}: has no depth sensor; name its column or topic with --columns depth=NAME")
+        return DepthFollower(self.depth())
 
     def labels_at(self, times: Array, outputs: Sequence[str]) -> Array:
         """(N, outputs), interpolated between records; NaN where there is none nearby."""
@@ -96,6 +104,7 @@ def image_drive(
     fps: float = ASSUMED_FPS,
     sides: Mapping[str, Sequence[Path | None]] | None = None,
     load: Callable[[Path], Image | None] = read_image,
+    depths: Sequence[Path | None] | None = None,
 ) -> Drive:
     """A drive with a record for each image. Without usable `stamps`, records are `fps` a second."""
     present = np.array([image is not None and image.is_file() and image.stat().st_size > 0 for image in images], bool)
@@ -107,4 +116,5 @@ def image_drive(
         return ImageSequence(path, [files[row] or path / "missing" for row in rows], times, load)
 
     cameras = {side: camera(files) for side, files in (sides or {}).items() if any(files)}
-    return Drive(camera(images), times, labels, +skipped, positive_left, cameras)
+    sensor = partial(read_depth_files, [depths[row] for row in rows], times) if depths else None
+    return Drive(camera(images), times, labels, +skipped, positive_left, cameras, sensor)

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,13 @@ import numpy as np
 from ppgeo.datasets.archives import unpacked
 from ppgeo.datasets.footage.bag import bags_among
 from ppgeo.datasets.footage.video import VIDEO_SUFFIXES
-from ppgeo.datasets.logs.columns import parse_columns
+from ppgeo.datasets.logs.columns import STATE_PREFIX, label_of, parse_columns
 from ppgeo.datasets.logs.donkey import is_tub, read_tub
 from ppgeo.datasets.logs.drive import Drive, NotALog
 from ppgeo.datasets.logs.nuway import bag_of, read_nuway
 from ppgeo.datasets.logs.ros import read_bag
-from ppgeo.datasets.logs.tabular import TABLE_SUFFIXES, read_image_log, read_video_log
+from ppgeo.datasets.logs.sheet import TABLE_SUFFIXES
+from ppgeo.datasets.logs.tabular import read_image_log, read_video_log
 from ppgeo.errors import UserError, require
 from ppgeo.files import StrPath, as_paths, visible, walk
 
@@ -24,10 +26,14 @@ log = logging.getLogger(__name__)
 
 
 def read_drives(
-    logs: StrPath | Sequence[StrPath], columns: Sequence[str] = (), for_training: bool = True
+    logs: StrPath | Sequence[StrPath], columns: Sequence[str] = (), for_training: bool = True, state: Sequence[str] = ()
 ) -> list[Drive]:
-    """Every labelled drive in `logs`. `columns` holds entries such as `steering=wheel`."""
+    """Every labelled drive in `logs`. `columns` holds entries such as `steering=wheel`, and `state` more columns."""
     names, drives = parse_columns(columns), dict[str, Drive]()
+    require(
+        "steering" not in map(label_of, state), "--state: the steering is what a policy predicts; it cannot read it"
+    )
+    names |= {label_of(name): name for name in state if label_of(name).startswith(STATE_PREFIX)}
     for path in as_paths(logs):
         found, refusals = [], list[UserError]()
         for read in candidates(unpacked(path), names):
@@ -47,6 +53,8 @@ def read_drives(
             log.warning("skipped %s", refusal)
         # A drive named twice would land on both sides of a split.
         drives |= {drive.footage.fingerprint(): drive for drive in found}
+    for drive, name in product(drives.values(), state):
+        require(label_of(name) in drive.labels, f"{drive.name}: its log has no numbers in a column '{name}'")
     steering = np.concatenate([drive.labels["steering"] for drive in drives.values()])
     require(
         np.ptp(steering) > 0 or not for_training,
@@ -67,7 +75,7 @@ def candidates(path: Path, columns: Mapping[str, str], images_only: bool = False
     )
     for folder, files in places:
         if path.is_dir() and is_tub(folder):
-            yield partial(read_tub, folder)
+            yield partial(read_tub, folder, columns)
             continue
         videos = {file.stem: file for file in files if file.suffix.lower() in VIDEO_SUFFIXES}
         if path.suffix.lower() in VIDEO_SUFFIXES and path.is_file():

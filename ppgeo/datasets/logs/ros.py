@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ppgeo.datasets.footage.bag import bag_cameras, messages, open_bag
+from ppgeo.datasets.footage.bag import bag_cameras, depth_images, messages, open_bag
 from ppgeo.datasets.logs.drive import Drive, timed_drive
 from ppgeo.errors import require
 
@@ -24,6 +25,8 @@ def read_bag(path: Path, columns: Mapping[str, str]) -> Drive:
         require(
             topics, f"{path}: has no Twist or AckermannDrive topic {columns.get('steering', 'to take steering from')}"
         )
+        pictures = {c.topic for c in reader.connections if c.msgtype == "sensor_msgs/msg/Image" and c.msgcount}
+        sensors = sorted(t for t in pictures if (t == columns["depth"] if "depth" in columns else "depth" in t.lower()))
         records = np.array(
             [
                 ((stamp - reader.start_time) / 1e9, *_command(reader.deserialize(raw, connection.msgtype)))
@@ -31,7 +34,12 @@ def read_bag(path: Path, columns: Mapping[str, str]) -> Drive:
             ]
         )
     labels = {"steering": records[:, 1], "speed": records[:, 2]}
-    return timed_drive(footage, str(path), records[:, 0], labels, Counter(), positive_left=True)
+    drive = timed_drive(footage, str(path), records[:, 0], labels, Counter(), positive_left=True)
+    return (
+        replace(drive, depth=lambda: depth_images(path, _choose(path, sensors, "aligned", "depth")))
+        if sensors
+        else drive
+    )
 
 
 def _choose(path: Path, topics: list[str], usual: str, role: str) -> str:

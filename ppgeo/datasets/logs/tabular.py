@@ -2,64 +2,52 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
 from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.sequence import ASSUMED_FPS, IMAGE_SUFFIXES, time_in_name
 from ppgeo.datasets.footage.video import Video
-from ppgeo.datasets.logs.columns import TIME_UNITS, find_roles, unit_of
-from ppgeo.datasets.logs.drive import OUTPUTS, Drive, NotALog, image_drive, timed_drive
+from ppgeo.datasets.logs.columns import ALIASES, OUTPUTS, STATE_PREFIX, TIME_UNITS, find_roles, unit_of
+from ppgeo.datasets.logs.depth import read_depth_files
+from ppgeo.datasets.logs.drive import Drive, NotALog, image_drive, timed_drive
+from ppgeo.datasets.logs.sheet import HEADER_ROWS, Sheet, find_header, make_sheet
 from ppgeo.datasets.logs.table import Table, clock_seconds, read_table
-from ppgeo.errors import UserError, require
+from ppgeo.errors import require
 
-TABLE_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SIMULATOR = ("center", "left", "right", "steering", "throttle", "brake", "speed")
 _SULLY_LINE = re.compile(r"(\S+\.(?:jpg|png)) +(\S+?)(?:,(\d{4}-.*))?", re.IGNORECASE)
 _SULLY_FPS = 20.0
-_HEADER_ROWS = 100
 
 
-@dataclass(frozen=True)
-class _Log:
-    path: Path
-    table: Table
-    header: list[str]
-    rows: list[list[str]]
-    roles: dict[str, int]
-    skipped: Counter[str]
+def _labels(log: Sheet) -> dict[str, Array]:
+    return {role: log.numbers(role) for role in log.roles if role in OUTPUTS or role.startswith(STATE_PREFIX)}
 
-    def cells(self, role: str) -> list[str]:
-        return [row[self.roles[role]] if self.roles[role] < len(row) else "" for row in self.rows]
 
-    @cached_property
-    def labels(self) -> dict[str, Array]:
-        return {name: self.table.numbers(self.cells(name)) for name in OUTPUTS if name in self.roles}
-
-    def seconds(self, span: float | None = None) -> Array:
-        """The time column. Without a unit in its heading, the one that fits the video's `span`, or a camera's rate."""
-        times = self.table.numbers(self.cells("time"))
-        if np.isfinite(times).sum() <= len(times) / 2:
-            return np.array([clock_seconds(cell) for cell in self.cells("time")])
-        known = np.unique(times[np.isfinite(times)])
-        unit = TIME_UNITS.get(unit_of(self.header[self.roles["time"]]))
-        if unit is None and len(known) > 1:
-            step = np.median(np.diff(known))
-            # Steps of one may be seconds or milliseconds; only then does the video's length decide.
-            longest = 1 if span and step * len(known) > 30 * span else 2
-            unit = next((candidate for candidate in TIME_UNITS.values() if step * candidate < longest), 1.0)
-        return times * (unit or 1.0)
+def _seconds(log: Sheet, span: float | None = None) -> Array:
+    """The time column. Without a unit in its heading, the one that fits the video's `span`, or a camera's rate."""
+    times = log.numbers("time")
+    if np.isfinite(times).sum() <= len(times) / 2:
+        return np.array([clock_seconds(cell) for cell in log.cells("time")])
+    known = np.unique(times[np.isfinite(times)])
+    unit = TIME_UNITS.get(unit_of(log.heading("time")))
+    if unit is None and len(known) > 1:
+        step = np.median(np.diff(known))
+        # Steps of one may be seconds or milliseconds; only then does the video's length decide.
+        longest = 1 if span and step * len(known) > 30 * span else 2
+        unit = next((candidate for candidate in TIME_UNITS.values() if step * candidate < longest), 1.0)
+    return times * (unit or 1.0)
 
 
 def read_video_log(path: Path, video: Path, columns: Mapping[str, str]) -> Drive:
     log, footage = _read(path, columns), Video(video)
     if "time" in log.roles:
         duration = footage.duration()
-        times = log.seconds(duration)
+        times = _seconds(log, duration)
         known = times[np.isfinite(times)]
         if duration and len(known) and known.min() > duration:  # Another clock, such as the date.
             require(
@@ -75,9 +63,14 @@ def read_video_log(path: Path, video: Path, columns: Mapping[str, str]) -> Drive
             f"{path}: has no time column, and {len(log.rows)} rows for {len(frame_times)} frames; "
             "name it with --columns time=NAME",
         )
-        numbers = log.table.numbers(log.cells("frame")) if "frame" in log.roles else np.arange(len(log.rows))
+        numbers = log.numbers("frame") if "frame" in log.roles else np.arange(len(log.rows))
         times = np.interp(numbers, np.arange(len(frame_times)), frame_times, np.nan, np.nan)
-    return timed_drive(footage, str(path), times, log.labels, log.skipped)
+    drive = timed_drive(footage, str(path), times, _labels(log), log.skipped)
+
+    def depth() -> Iterator[Frame]:
+        return read_depth_files(list(map(_ImageFinder(path.parent).find, log.cells("depth"))), times)
+
+    return replace(drive, depth=depth) if "depth" in log.roles else drive
 
 
 def read_image_log(path: Path, columns: Mapping[str, str]) -> Drive:
@@ -93,7 +86,7 @@ def read_image_log(path: Path, columns: Mapping[str, str]) -> Drive:
     folders = Counter(image.parent for image in images if image)
     centre = next((folder for folder in folders if folder.name.lower() in ("center", "centre")), None)
     stamps = (
-        log.seconds()
+        _seconds(log)
         if "time" in log.roles
         else np.array([time_in_name(image) if image else None for image in images], float)
     )
@@ -104,50 +97,36 @@ def read_image_log(path: Path, columns: Mapping[str, str]) -> Drive:
     if (steps < 0).sum() > 0.2 * len(steps):  # Sorted by something else; a clock set back now and then is not.
         order = order[np.argsort(stamps[order], kind="stable")]
     sides = {side: [finder.find(cell) for cell in log.cells(side)] for side in ("left", "right") if side in log.roles}
+    depths = [finder.find(cell) for cell in log.cells("depth")] if "depth" in log.roles else None
     is_simulator, is_sully = len(sides) == 2 and path.stem.lower() == "driving_log", path.name.lower() == "data.txt"
     return image_drive(
         path,
         [images[row] for row in order],
         stamps[order].tolist(),
-        {name: values[order] for name, values in log.labels.items()},
+        {name: values[order] for name, values in _labels(log).items()},
         log.skipped,
         positive_left=False if is_simulator or is_sully else None,
         fps=_SULLY_FPS if is_sully else ASSUMED_FPS,
         sides={side: [files[row] for row in order] for side, files in sides.items()},
+        depths=[depths[row] for row in order] if depths else None,
     )
 
 
-def _read(path: Path, columns: Mapping[str, str]) -> _Log:
+def _read(path: Path, columns: Mapping[str, str]) -> Sheet:
     table = read_table(path)
     if not table.rows:
         raise NotALog(f"{path}: is empty")
-    rows = table.rows
-    for number, row in enumerate(rows[:_HEADER_ROWS]):
-        roles = find_roles(row, columns, str(path))
-        if "steering" in roles and sum(map(bool, row)) > 1 and not np.isfinite(table.numbers(row)).any():
-            header, rows = row, [other for other in rows[number + 1 :] if other != row]
-            break
-    else:
-        header, rows = _without_header(path, table)
-        roles = find_roles(header, {}, str(path))
-    for role in columns.keys() - roles.keys():
-        raise UserError(f"{path}: has no column '{columns[role]}'; it has {', '.join(header)}")
-    # Cells beyond the header mean that the row was split in the wrong places.
-    width = max(number for number, heading in enumerate(header) if heading) + 1
-    whole = [row for row in rows if not any(row[max(width, len(header)) :])]
-    require(
-        len(whole) >= 0.8 * len(rows),
-        f"{path}: its rows have more cells than its {width} columns; "
-        "if numbers have decimal commas, separate cells with semicolons",
-    )
-    return _Log(path, table, header, whole, roles, Counter({"too many cells": len(rows) - len(whole)}))
+    if sheet := find_header(path, table, columns, ALIASES, lambda roles: "steering" in roles):
+        return sheet
+    header, rows = _without_header(path, table)
+    return make_sheet(path, table, header, rows, find_roles(header, {}, str(path)), columns)
 
 
 def _without_header(path: Path, table: Table) -> tuple[list[str], list[list[str]]]:
     def is_image(cell: str) -> bool:
         return PureWindowsPath(cell).suffix.lower() in IMAGE_SUFFIXES
 
-    for number, row in enumerate(table.rows[:_HEADER_ROWS]):
+    for number, row in enumerate(table.rows[:HEADER_ROWS]):
         rows, filled = table.rows[number:], [cell for cell in row if cell]
         if len(row) >= len(_SIMULATOR) and is_image(row[0]) and (is_image(row[1]) or not row[1]):
             return list(_SIMULATOR), rows

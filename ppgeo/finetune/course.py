@@ -1,0 +1,131 @@
+"""Everything about a fine-tuning's data that does not depend on the encoder's weights or the seed."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from ppgeo import stored
+from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.framing import Framing, parse_size
+from ppgeo.datasets.logs.columns import label_of
+from ppgeo.datasets.logs.drive import Drive
+from ppgeo.datasets.view import View, view_for
+from ppgeo.depth.network import DepthNet
+from ppgeo.encoders.encoder import DEFAULT_SIZE, Encoder
+from ppgeo.encoders.inference import Inference
+from ppgeo.encoders.models import read_model
+from ppgeo.errors import require
+from ppgeo.finetune.config import PolicyConfig
+from ppgeo.finetune.depth_input import SENSOR, depth_size, describe_network, predict_depth
+from ppgeo.finetune.frames import LabelledFrames, array_on_disk, labelled_rows, load_frames, varying_outputs
+from ppgeo.finetune.spec import DepthSpec, PolicySpec
+from ppgeo.finetune.splits import hold_out
+from ppgeo.finetune.steering import positive_is_left, straight_value
+from ppgeo.hardware import to_float
+from ppgeo.progress import progress
+from ppgeo.training.run import start_accelerator
+
+log = logging.getLogger(__name__)
+MIN_FRAMES = 10
+
+
+@dataclass(frozen=True)
+class Course:
+    frames: LabelledFrames
+    view: View
+    outputs: list[str]
+    state: tuple[str, ...]
+    positive_left: bool | None
+    drives: list[str]
+    depth_network: DepthNet | None
+    training: Array
+    validation: Array
+    test: Array
+
+    @property
+    def flips(self) -> bool:
+        """A state with both signs, such as a yaw rate, may have a side. A mirrored frame would contradict it."""
+        negative = (self.frames.state[self.training] < 0).mean(axis=0)
+        return not ((negative > 0.05) & (negative < 0.95)).any()
+
+    def spec(self, rows: Array, head: str, fusion: str) -> PolicySpec:
+        """For a policy that is trained on `rows`."""
+        frames, depth = self.frames, None
+        values = np.column_stack([frames.labels[rows], frames.state[rows]])
+        means, spreads = values.mean(axis=0).tolist(), np.maximum(values.std(axis=0), 1e-6).tolist()
+        count = len(self.outputs)
+        if frames.depth is not None and fusion != "none":
+            some = frames.depth[rows[:: len(rows) // 100 + 1]]
+            require((some > 0).any(), f"{self.view.footage.name}: its depth readings are all zero")
+            network = describe_network(self.depth_network) if self.depth_network else None
+            depth = DepthSpec(fusion, float(np.median(some[some > 0])), self.view.camera, frames.sensor_size, network)
+        return PolicySpec(
+            self.view.framing,
+            self.view.horizon,
+            self.outputs,
+            means[:count],
+            spreads[:count],
+            straight_value(frames.labels[self.training, 0]),
+            self.positive_left,
+            head,
+            self.drives,
+            frames.interval,
+            dict(zip(self.state, zip(means[count:], spreads[count:], strict=True), strict=True)),
+            depth,
+        )
+
+
+def fingerprint_drives(drives: Sequence[Drive]) -> str:
+    return stored.digest(
+        [(d.footage.fingerprint(), [v.round(6).tolist() for v in (d.times, *d.labels.values())]) for d in drives]
+    )
+
+
+def load_depth_network(config: PolicyConfig) -> DepthNet | None:
+    return DepthNet.from_model(read_model(config.depth, "geometry")) if config.depth not in (None, SENSOR) else None
+
+
+def choose_view(drives: Sequence[Drive], encoder: Encoder, config: PolicyConfig, like: Framing | None = None) -> View:
+    """Frames the longest drive's camera as `config` says, or else `like` before, or else as the encoder was."""
+    size = parse_size(config.size) if config.size else like.size if like else encoder.spec.size or DEFAULT_SIZE
+    footage = max(drives, key=lambda drive: len(drive.times)).footage
+    return view_for(footage, size, encoder.recordings, config.crop or (like.crop if like else None))
+
+
+def prepare(
+    drives: Sequence[Drive], view: View, config: PolicyConfig, network: DepthNet | None = None, with_test: bool = False
+) -> Course:
+    """`network` predicts the depth, if `config` asks for that."""
+    outputs = [name for name in varying_outputs(drives) if name not in map(label_of, config.state)]
+    sensor = config.depth == SENSOR
+    frames = load_frames(drives, view.framing, outputs, config.state, sides=not sensor, depth=sensor)
+    rows = labelled_rows(frames)
+    require(
+        len(rows) >= MIN_FRAMES, f"{drives[0].name}: has {len(rows)} labelled frames; fine-tuning needs {MIN_FRAMES}"
+    )
+    rows, test = hold_out(frames, rows) if with_test else (rows, rows[:0])
+    training, validation = hold_out(frames, rows)
+    positive_left = config.positive == "left" if config.positive else positive_is_left(frames, training, drives)
+    if positive_left is None:
+        log.warning(
+            "%s: cannot tell which way positive steering turns; shifts and side cameras need --positive", drives[0].name
+        )
+        training = training[frames.side[training] == 0]
+    seen, frames = [drive.footage.fingerprint() for drive in drives], with_depth(frames, view.framing, network)
+    return Course(frames, view, outputs, config.state, positive_left, seen, network, training, validation, test)
+
+
+def with_depth(frames: LabelledFrames, framing: Framing, network: DepthNet | None) -> LabelledFrames:
+    """Predicts each frame's depth once, if there is a `network`."""
+    if network is None:
+        return frames
+    device, depth = start_accelerator().device, array_on_disk((len(frames.times), 1, *depth_size(framing)))
+    inference = Inference(network, device)
+    for start in progress(range(0, len(depth), 32), "depth"):
+        with inference.running() as fast:
+            images = to_float(torch.tensor(frames.images[start : start + 32], device=device))
+            depth[start : start + 32] = predict_depth(fast, images).cpu().numpy()
+    return replace(frames, depth=depth)
