@@ -23,6 +23,11 @@ COMMANDS = {
     "evaluate": "Score a policy, depth or odometry against the truth",
     "compare": "Find out whether pretraining helped",
     "replay": "Make a video of a policy's commands against the driver's",
+    "federate": "Fine-tune one policy over vehicles that keep their logs",
+    "collect": "Record an expert's drives in a simulator",
+    "drive": "Let a policy drive in a simulator",
+    "rl": "Train a policy in a simulator by reinforcement learning",
+    "trial": "Make a table and a route map from the logs of trials",
 }
 
 

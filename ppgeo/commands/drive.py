@@ -1,0 +1,25 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from tyro.conf import Positional
+
+import ppgeo
+from ppgeo.commands.options import Writing
+from ppgeo.sim.config import DriveConfig
+from ppgeo.stored import Json
+
+
+@dataclass(kw_only=True)
+class Command(Writing):
+    """Lets a policy drive unseen roads in a simulator."""
+
+    policy: Positional[str]
+    """A run folder or an exported policy; or a baseline, straight or expert."""
+    out: Path | None = None
+    """A .csv log of every step, which `ppgeo trial` reads."""
+    video: Path | None = None
+    """An .mp4 file."""
+    settings: DriveConfig
+
+    def run(self) -> Json:
+        return dict(ppgeo.drive(self.policy, self.settings, self.out, self.video, self.overwrite))

@@ -1,0 +1,37 @@
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tyro.conf import Positional
+
+import ppgeo
+from ppgeo.commands.options import Training
+from ppgeo.errors import UserError, require
+from ppgeo.finetune.fleet.config import FederateConfig
+from ppgeo.stored import Json
+
+
+@dataclass(kw_only=True)
+class Command(Training):
+    """Fine-tunes one policy over vehicles that share weights, but not logs. The same command continues a run."""
+
+    logs: Positional[list[Path]] = field(default_factory=list)
+    """A log or folder for each vehicle to run on this machine; with --join, this vehicle's logs."""
+    encoder: str | None = None
+    """A run folder, an exported file, another project's checkpoint, imagenet:NAME or random:NAME."""
+    out: Path | None = None
+    """The run folder."""
+    join: str | None = None
+    """HOST:PORT of a server to train for, as one vehicle. It sets all options but --columns and --positive."""
+    authority: Path | None = None
+    """With --join: the TLS certificate that the server's was signed with."""
+    settings: FederateConfig
+
+    def run(self) -> Json:
+        if self.join:
+            require(not (self.encoder or self.out), "--join: the server has the --encoder, and writes the --out")
+            return dict(
+                ppgeo.join_fleet(self.logs, self.join, self.authority, self.settings.columns, self.settings.positive)
+            )
+        if not (self.encoder and self.out):
+            raise UserError("give --encoder and --out, or --join a server (see ppgeo federate --help)")
+        return dict(ppgeo.federate(self.logs, self.encoder, self.out, self.settings, self.overwrite))

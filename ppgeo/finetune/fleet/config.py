@@ -1,0 +1,25 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from ppgeo.errors import require_positive
+from ppgeo.finetune.config import FinetuneConfig
+
+
+@dataclass(frozen=True)
+class FederateConfig(FinetuneConfig):
+    epochs: float | None = None
+    """Passes over a vehicle's labels in each round. Default: a tenth of what finetune would do."""
+    rounds: int = 10
+    """How often the vehicles' weights are averaged."""
+    vehicles: int | None = None
+    """How many to wait for before the first round. Default: one for each LOG."""
+    timeout: float = 1800.0
+    """Seconds to wait for a vehicle's answer, before going on without it."""
+    listen: str | None = None
+    """HOST:PORT for other machines to join. Default: a free port on loopback."""
+    tls: tuple[Path, Path, Path] | None = None
+    """The authority's certificate, the server's certificate and its key. Needed unless --listen is loopback."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "rounds", "vehicles", "timeout")

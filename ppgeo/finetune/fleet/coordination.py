@@ -1,0 +1,170 @@
+"""The server of a fleet: it hands out a policy, and averages what comes back."""
+
+import logging
+import os
+import subprocess
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import numpy as np
+import torch
+from flwr.app import Message
+from flwr.serverapp.strategy import FedAvg
+
+from ppgeo import stored
+from ppgeo.datasets.logs.find import read_drives
+from ppgeo.depth.network import DepthNet
+from ppgeo.encoders.encoder import Encoder
+from ppgeo.encoders.export import describe
+from ppgeo.encoders.sources import fingerprint, load_encoder
+from ppgeo.errors import require
+from ppgeo.files import StrPath, as_paths
+from ppgeo.finetune.config import FinetuneConfig
+from ppgeo.finetune.course import fingerprint_drives, load_depth_network
+from ppgeo.finetune.depth_input import describe_network
+from ppgeo.finetune.fit import settings_of
+from ppgeo.finetune.fleet.agreement import Report, agree, framing_of
+from ppgeo.finetune.fleet.config import FederateConfig
+from ppgeo.finetune.fleet.flower import child, free_address, open_grid, python_command, split_address
+from ppgeo.finetune.fleet.roster import Roster
+from ppgeo.finetune.fleet.weights import fits, pack, shared_tensors, unpack
+from ppgeo.finetune.policy import Policy
+from ppgeo.training import checkpoint
+from ppgeo.training.checkpoint import LAST_NAME, State
+from ppgeo.training.run import claim
+
+log = logging.getLogger(__name__)
+FAREWELL_SECONDS = 8
+
+
+def federate(
+    logs: StrPath | Sequence[StrPath],
+    encoder: StrPath,
+    out: StrPath,
+    config: FederateConfig = FederateConfig(),
+    overwrite: bool = False,
+) -> stored.Json:
+    """Trains a policy into `out`, or continues it. Each of `logs` is a vehicle with a process on this machine."""
+    paths, address = as_paths(logs) if logs else [], config.listen or free_address()
+    require(
+        paths or (config.listen and config.vehicles), "name a log for each vehicle, or give --listen and --vehicles"
+    )
+    split_address(address, bool(config.tls))
+    local = [fingerprint_drives(read_drives(path, config.columns, state=config.state)) for path in paths]
+    torch.manual_seed(config.seed)
+    model, network, folder = load_encoder(encoder, config.gray, config.freeze), load_depth_network(config), Path(out)
+    settings = {
+        key: value for key, value in settings_of(config).items() if key not in ("vehicles", "timeout", "listen", "tls")
+    }
+    settings |= {"logs": local, "encoder": fingerprint(model)} | ({"depth": fingerprint(network)} if network else {})
+    with claim(folder, {"policy": settings}, overwrite, encoder), ExitStack() as stack:
+        if not (state := checkpoint.finished_state(folder / "policy")):
+            grid, reachable = stack.enter_context(open_grid(address, config.tls))
+            vehicles = [_start_vehicle(stack, path, reachable, config, len(paths)) for path in paths]
+            roster = Roster(
+                grid, config.timeout, lambda: None if config.listen else sum(v.poll() is None for v in vehicles)
+            )
+            log.info("%s: waiting for %d vehicles", address, config.vehicles or len(paths))
+            roster.present(config.vehicles or len(paths))
+            state = _Fleet(roster, model, network, config, folder / "policy").run()
+            if config.listen:
+                roster.ask(roster.present(), {"task": "leave"}, seconds=FAREWELL_SECONDS)
+    return {
+        "run": str(out),
+        "rounds": config.rounds,
+        "vehicles_by_round": [row["vehicles"] for row in state.history],
+        "validation": state.best,
+    }
+
+
+def _start_vehicle(
+    stack: ExitStack, log: Path, server: str, config: FederateConfig, count: int
+) -> "subprocess.Popen[bytes]":
+    options = [
+        *(["--authority", config.tls[0]] if config.tls else []),
+        *(["--columns", *config.columns] if config.columns else []),
+    ]
+    command = python_command("ppgeo.cli", "main", "federate", log.absolute(), "--join", server, *options)
+    threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "TQDM_DISABLE": "1"}
+    return stack.enter_context(child(command, stdout=subprocess.DEVNULL, env=os.environ | threads))
+
+
+class _Fleet:
+    def __init__(
+        self, roster: Roster, encoder: Encoder, network: DepthNet | None, config: FederateConfig, folder: Path
+    ):
+        self.roster, self.encoder, self.network, self.config, self.folder = roster, encoder, network, config, folder
+        self.reports: dict[int, Report] = {}
+        self.state = checkpoint.read_state(folder) or State()
+        self.policy = Policy.from_model(stored.read_tensors(folder / LAST_NAME, "model")) if self.state.step else None
+        logging.getLogger("flwr").setLevel(logging.ERROR)
+
+    def run(self) -> State:
+        """Each round also scores the average of the one before, so a last one does nothing else."""
+        config, state = self.config, self.state
+        while not state.finished:
+            nodes, last = self._prepared(), state.step == config.rounds
+            policy = self.policy = self.policy or self._first_policy()
+            tensors = shared_tensors(policy, config.freeze == "frozen")
+            order = {"task": "validate" if last else "train", "round": state.step + 1, "policy": asdict(policy.spec)}
+            rate = min(1.0, 2 * (1 - state.step / config.rounds))
+            answers = self.roster.ask(nodes, order | {"rate": rate}, pack(tensors)).values()
+            replies = [reply for reply in answers if last or fits(reply.content.array_records["weights"], tensors)]
+            require(
+                replies or not answers, f"{self.folder}: no vehicle's weights were finite; try a lower --learning-rate"
+            )
+            if replies:
+                self._judge(policy, replies)
+                if not last:
+                    average, _ = FedAvg().aggregate_train(state.step + 1, replies)
+                    assert average is not None
+                    unpack(average, tensors)
+                state.step, state.finished = state.step + 1, last
+                checkpoint.save(self.folder / LAST_NAME, state, policy, None, policy.describe())
+        return state
+
+    def _prepared(self) -> list[int]:
+        """The vehicles that are ready to train. One that is new, or has come back, gets the encoder first."""
+        nodes = self.roster.present()
+        while new := [node for node in nodes if node not in self.reports]:
+            lead = next(iter(self.reports.values()), None)
+            framing = self.policy.spec.framing if self.policy else lead and framing_of(lead)
+            settings = {field.name: getattr(self.config, field.name) for field in fields(FinetuneConfig)} | {
+                "columns": ()
+            }
+            order = {"task": "prepare", "settings": settings, "model": describe(self.encoder) | {"kind": "policy"}}
+            order |= {"framing": framing and asdict(framing), "depth": self.network and describe_network(self.network)}
+            weights = self.encoder.state_dict(prefix="encoder.") | (
+                self.network.state_dict(prefix="depth.") if self.network else {}
+            )
+            asked = new if framing else new[:1]  # The first vehicle's framing becomes everyone's.
+            replies = self.roster.ask(asked, order, pack(weights))
+            self.reports |= {node: reply.content["metrics"] for node, reply in replies.items()}
+            nodes = [node for node in nodes if node in self.reports or node not in asked]
+        return nodes or self._prepared()
+
+    def _first_policy(self) -> Policy:
+        spec = agree(list(self.reports.values()), self.config, describe_network(self.network) if self.network else None)
+        torch.manual_seed(self.config.seed)
+        return Policy(self.encoder, spec, self.network if spec.depth else None)
+
+    def _judge(self, policy: Policy, replies: list[Message]) -> None:
+        state, reported = self.state, [reply.content.metric_records["metrics"] for reply in replies]
+        table = np.array([[row[name] for name in ("loss", "steering_rmse", "validation-examples")] for row in reported])
+        loss, square = np.average([table[:, 0], table[:, 1] ** 2], axis=1, weights=table[:, 2])
+        figures = {"loss": float(loss), "steering_rmse": float(square**0.5), "step": state.step}
+        state.history.append({"split": "validation", "vehicles": len(replies), **figures})
+        log.info("after %d rounds: validation RMSE %.4g on %d vehicles", state.step, square**0.5, len(replies))
+        # Scores from different sets of vehicles do not compare.
+        regrouped = len({row["vehicles"] for row in state.history[-2:]}) > 1
+        if regrouped or loss <= state.best.get("loss", np.inf):
+            state.best = figures
+            stored.write_tensors(
+                self.folder / stored.BEST_NAME,
+                "model",
+                policy.describe() | {"validation": figures},
+                policy.state_dict(),
+            )
+        checkpoint.write_metrics(self.folder, state)

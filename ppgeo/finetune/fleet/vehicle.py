@@ -1,0 +1,133 @@
+"""A vehicle in a fleet. `Vehicle.answer` is all that leaves it: weights, counts and metrics."""
+
+import json
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import numpy as np
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+
+from ppgeo import stored
+from ppgeo.datasets.framing import Framing
+from ppgeo.datasets.logs.columns import OUTPUTS
+from ppgeo.datasets.logs.find import read_drives
+from ppgeo.depth.network import DepthNet
+from ppgeo.encoders.sources import encoder_of
+from ppgeo.errors import require
+from ppgeo.files import StrPath
+from ppgeo.finetune.config import FinetuneConfig
+from ppgeo.finetune.course import choose_view, prepare
+from ppgeo.finetune.fit import labelled_share, schooling_for
+from ppgeo.finetune.fleet.flower import serve
+from ppgeo.finetune.fleet.weights import pack, shared_tensors, unpack
+from ppgeo.finetune.policy import Policy
+from ppgeo.finetune.spec import PolicySpec
+from ppgeo.training.loop import train
+from ppgeo.training.validation import validate
+
+log = logging.getLogger(__name__)
+ROUND_SHARE = 0.1
+"""Of an ordinary fine-tuning."""
+PATIENCE_SECONDS = 300
+_SERVER = Path("the server's message")
+
+
+def join_fleet(
+    logs: StrPath | Sequence[StrPath],
+    server: str,
+    authority: StrPath | None = None,
+    columns: Sequence[str] = (),
+    positive: str | None = None,
+) -> stored.Json:
+    """Trains on `logs` for the server at HOST:PORT until it has finished. `authority` is its TLS root certificate."""
+    vehicle = Vehicle(logs, columns, positive)
+
+    def answer(message: Message) -> tuple[Message, bool]:
+        return Message(vehicle.answer(message.content), reply_to=message), vehicle.dismissed
+
+    serve(server, Path(authority) if authority else None, PATIENCE_SECONDS, answer)
+    return {"server": server, "rounds": vehicle.rounds}
+
+
+class Vehicle:
+    def __init__(self, logs: StrPath | Sequence[StrPath], columns: Sequence[str] = (), positive: str | None = None):
+        self.logs, self.own = logs, {"columns": tuple(columns), "positive": positive}
+        self.drives = read_drives(logs, columns)
+        self.rounds, self.dismissed = 0, False
+        self.policy: Policy | None = None
+
+    def answer(self, request: RecordDict) -> RecordDict:
+        order = json.loads(str(request["order"]["json"]))
+        self.dismissed = order["task"] == "leave"
+        if order["task"] == "prepare":
+            return RecordDict({"metrics": self._prepare(order, request.array_records["weights"])})
+        return RecordDict() if self.dismissed else self._train(order, request.array_records["weights"])
+
+    def _prepare(self, order: stored.Json, weights: ArrayRecord) -> MetricRecord:
+        """Decodes the logs, and describes them by a few numbers."""
+        settings = order["settings"] | {"state": tuple(order["settings"]["state"])}
+        self.config = config = FinetuneConfig(**(settings | {key: value for key, value in self.own.items() if value}))
+        model = stored.TensorFile(_SERVER, order["model"], dict(weights.to_torch_state_dict()))
+        self.encoder = encoder_of(model).freeze(config.freeze)
+        network = DepthNet.from_model(replace(model, description=order["depth"])) if order["depth"] else None
+        drives = read_drives(self.logs, config.columns, state=config.state) if config.state else self.drives
+        view = choose_view(drives, self.encoder, config)
+        if order["framing"] and (fleets := Framing.from_json(order["framing"])).fits(view.footage.size):
+            view = choose_view(drives, self.encoder, config, fleets)
+        self.course, self.policy = prepare(drives, view, config, network), None
+        self.rows = labelled_share(self.course, config)
+        spec = self.course.spec(self.rows[0], config.head, config.fusion_kind)
+        figures = {
+            "num-examples": len(self.rows[0]),
+            "outputs": [OUTPUTS.index(name) for name in spec.outputs],
+            "mean": [*spec.mean, *(mean for mean, _ in spec.state.values())],
+            "spread": [*spec.spread, *(spread for _, spread in spec.state.values())],
+            "straight": spec.straight,
+            "leftwards": {True: 1, False: -1, None: 0}[spec.positive_left],
+            "interval": spec.interval,
+            "sizes": [*spec.framing.frame_size, *spec.framing.size, *(spec.sensor_size or ())],
+            "view": [float(value) for value in (*astuple(spec.framing.crop), *astuple(view.camera), spec.horizon)],
+            "typical_depth": spec.depth.typical if spec.depth else 0.0,
+        }
+        return MetricRecord(figures)  # type: ignore[arg-type]
+
+    def _train(self, order: stored.Json, weights: ArrayRecord) -> RecordDict:
+        """Scores the fleet's weights on this vehicle's validation frames and then, if told to, improves them."""
+        if self.policy is None:
+            self.policy = self._enrol(PolicySpec.from_json(order["policy"]))
+        school, tensors = self.school, shared_tensors(self.policy, self.config.freeze == "frozen")
+        unpack(weights, tensors)
+        figures = validate(school.task, school.validation, school.plan.batch_size)
+        counts = {"num-examples": len(self.rows[0]), "validation-examples": len(self.rows[1])}
+        reply = RecordDict({"metrics": MetricRecord({**figures, **counts})})
+        if order["task"] == "train":
+            plan = school.plan if self.config.epochs else school.plan.shortened(ROUND_SHARE)
+            plan = replace(
+                plan, validations=1, seed=plan.seed + order["round"], learning_rate=plan.learning_rate * order["rate"]
+            )
+            with tempfile.TemporaryDirectory() as scratch:
+                train(school.task, school.training, school.validation, plan, Path(scratch) / f"round {order['round']}")
+            reply["weights"], self.rounds = (
+                pack(shared_tensors(self.policy, self.config.freeze == "frozen")),
+                self.rounds + 1,
+            )
+        return reply
+
+    def _enrol(self, spec: PolicySpec) -> Policy:
+        course, name = self.course, self.drives[0].name
+        require(
+            set(spec.outputs) <= set(course.outputs),
+            f"{name}: lacks one of the fleet's outputs, {', '.join(spec.outputs)}",
+        )
+        labels = np.ascontiguousarray(
+            course.frames.labels[:, [course.outputs.index(output) for output in spec.outputs]]
+        )
+        course = replace(course, frames=replace(course.frames, labels=labels), positive_left=spec.positive_left)
+        policy = Policy(
+            self.encoder, replace(spec, horizon=course.view.horizon), course.depth_network if spec.depth else None
+        )
+        self.school = schooling_for(course, policy, self.config, self.rows)
+        return policy

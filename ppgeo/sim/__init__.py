@@ -1,0 +1,1 @@
+"""Closed-loop driving: simulators, an expert's logs, reinforcement learning, and the figures of trials."""

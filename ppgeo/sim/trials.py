@@ -1,0 +1,31 @@
+"""From the logs of real or simulated trials to a table and a map."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ppgeo.datasets.trial_logs import read_laps
+from ppgeo.files import StrPath, new_file
+from ppgeo.sim.config import TrialConfig
+from ppgeo.sim.trial_figures import lap_figures, without_courtesy
+from ppgeo.stored import Json
+from ppgeo.viz.pages import write_page
+from ppgeo.viz.route_map import EVENT_LAYERS, draw_route
+
+
+def trial(
+    logs: StrPath | Sequence[StrPath], out: StrPath, config: TrialConfig = TrialConfig(), overwrite: bool = False
+) -> Json:
+    """Writes an HTML page, and returns its table: a row for each model, over all its laps."""
+    path, by_model = new_file(out, (".html", ".htm"), overwrite), defaultdict(list)
+    for lap in read_laps(logs, config.columns):
+        by_model[lap.model].append(without_courtesy(lap) if config.skip_courtesy else lap)
+    table = [{"model": model} | lap_figures(laps) for model, laps in by_model.items()]
+    write_page(
+        path,
+        "trial.html",
+        table=table,
+        events={name: label for name, label in EVENT_LAYERS.items() if any(row[name] is not None for row in table)},
+        maps={model: route for model, laps in by_model.items() if (route := draw_route(laps))},
+        config=config,
+    )
+    return {"out": str(path), "table": table}
