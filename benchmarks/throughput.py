@@ -19,11 +19,24 @@ FOOTAGE_FRAMES = 60
 
 
 def clock():
-    import torch
+    from ceiling import clock
 
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
+    return clock()
+
+
+def ceiling():
+    from ceiling import convolution_ceiling
+
+    from ppgeo.hardware import reuse_freed_memory
+
+    reuse_freed_memory()
+    return convolution_ceiling()
+
+
+def compile_seconds():
+    from torch._dynamo.utils import calculate_time_spent
+
+    return calculate_time_spent()["total_wall_time"]
 
 
 def gpu_memory():
@@ -49,6 +62,8 @@ def make_footage(folder):
 
 def ours(stage, folder, batch_size, steps):
     started = time.perf_counter()
+    from ceiling import gigaflops_of
+
     import ppgeo
     from ppgeo.pretrain.teacher import Teacher
     from ppgeo.training import loop
@@ -56,14 +71,22 @@ def ours(stage, folder, batch_size, steps):
     ends, teaching, step, compute = [], [], loop._Loop._step, Teacher._compute
 
     def timed_step(self, *arguments):
-        step(self, *arguments)
+        if len(ends) == 1:
+            work.append(gigaflops_of(step, self, *arguments) - sum(taught))
+        else:
+            step(self, *arguments)
         ends.append(clock())
 
-    def timed_compute(self, batch, keys, rows):
-        before = clock()
-        compute(self, batch, keys, rows)
-        teaching.append((len(ends), clock() - before, len(rows)))
+    def timed_compute(self, batch, rows):
+        before, entries = clock(), []
+        if len(ends) == 1:
+            taught.append(gigaflops_of(lambda: entries.append(compute(self, batch, rows))))
+        else:
+            entries.append(compute(self, batch, rows))
+            teaching.append((len(ends), clock() - before, len(rows)))
+        return entries[0]
 
+    work, taught = [], []  # GFLOP of the second step, which is not timed, and the teacher's part in it.
     loop._Loop._step, Teacher._compute = timed_step, timed_compute
     config = ppgeo.PretrainConfig(
         stage, init="random:resnet34", steps=WARM_UP_STEPS + steps, batch_size=batch_size, trust_teacher=True
@@ -76,6 +99,7 @@ def ours(stage, folder, batch_size, steps):
     per_frame = mean(durations[WARM_UP_STEPS - 1 :]) / batch_size
     cache = median(took / count for _, took, count in teaching) if teaching else 0
     figures = {"frames_per_second": 1 / (per_frame + cache / CACHE_EPOCHS), "start_up_seconds": ends[0] - started}
+    figures |= {"gigaflops_per_second": work[0] / batch_size / per_frame, "compile_seconds": compile_seconds()}
     return figures | ({"teacher_frames_per_second": 1 / cache} if cache else {}) | gpu_memory()
 
 
@@ -103,19 +127,19 @@ def theirs(stage, folder, batch_size, steps, checkout):
 
 def loaders(folder, checkout):
     import cv2
-    import numpy as np
     import torch
     from reference import import_reference
 
-    from ppgeo.datasets.clips import Shards
+    from ppgeo.datasets.clips import Clips
+    from ppgeo.datasets.shards import Shards
 
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    shards = Shards(folder / "shards")
+    clips = Clips(Shards(folder / "shards"), 3)
     data = import_reference(checkout, "data_ytb").data_ytb.YTB_Data(folder / "frames", folder / "meta.npy", True)
     rates = {}
     for name, read in (
-        ("ppgeo", lambda: shards.read(np.arange(48), 3)),
+        ("ppgeo", lambda: clips.read(range(48))),
         ("reference", lambda: [data[i] for i in range(48)]),
     ):
         read()
@@ -137,12 +161,14 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         in_own_process(make_footage, folder)
+        results["ceiling_gigaflops_per_second"] = best = in_own_process(ceiling)["gigaflops_per_second"]
         for name, stage in (("stage1", "geometry"), ("stage2", "motion")):
             fast = in_own_process(ours, stage, folder, options.batch_size, 3 * options.steps)
             slow = in_own_process(theirs, stage, folder, options.batch_size, options.steps, options.reference)
             memory = "peak_gpu_mb" if "peak_gpu_mb" in fast else "peak_mb"
             results[f"{name}_ratio"] = fast["frames_per_second"] / slow["frames_per_second"]
             results[f"{name}_memory_ratio"] = fast[memory] / slow[memory]
+            results[f"{name}_ceiling_share"] = fast["gigaflops_per_second"] / best
             results[name] = {"ppgeo": fast, "reference": slow}
         rates = in_own_process(loaders, folder, options.reference)
         results["loader_ratio"] = rates["ppgeo"] / rates["reference"]

@@ -53,7 +53,7 @@ def _record(simulator: Simulator, seed: int, disturbance: float, table: Path) ->
         kept = math.exp(-1 / (NOISE_SECONDS * simulator.fps))
         while not done:
             time, (steering, throttle) = len(rows) / simulator.fps, simulator.need(info, "expert")
-            rows.append({"time": time, "steering": float(steering), "speed": float(info["speed"])})
+            rows.append({"time": time, "steering": float(steering), "speed": float(info["speed"]), "positive": "left"})
             if "depth" in info:
                 rows[-1]["depth"] = name = f"depth/{table.stem}/{len(rows) - 1:06}.png"
                 (table.parent / name).parent.mkdir(parents=True, exist_ok=True)

@@ -13,9 +13,11 @@ from ppgeo.datasets.tracks import track, tracking_image
 from ppgeo.depth.network import MAX_DEPTH, MIN_DEPTH, inverse_depth
 from ppgeo.hardware import to_float
 from ppgeo.pose.guidance import solve_distance, unit_motion
+from ppgeo.pretrain import losses
 from ppgeo.pretrain.clip_loss import clip_loss
 from ppgeo.pretrain.flips import flip_some
-from ppgeo.pretrain.losses import PhotometricError, Views, view_synthesis_loss, warp
+from ppgeo.pretrain.ground import Ground
+from ppgeo.pretrain.losses import PhotometricError, Views, smoothness_loss, view_synthesis_loss, warp
 
 
 @given(st.integers(2, 50), st.integers(2, 50), st.floats(0.3, 2), st.floats(0.2, 0.8))
@@ -89,9 +91,36 @@ def test_flipping_everything_leaves_the_loss_as_it_is(shards):
     batch = Clips(Shards(shards), 3).read([3, 40]) | {"disparity": torch.rand(2, 1, 64, 128) * 0.2}
     batch["motion"] = torch.randn(2, 2, 6) * 0.02
 
-    def losses(batch):
+    def both(batch):
         clips, disparities = to_float(batch["frames"]), [batch["disparity"]]
         motions = (batch["motion"], unit_motion(batch["guide"]) * 0.05)
         return [clip_loss(batch, clips, disparities, m, batch["camera"], 1.0, True)[0].item() for m in motions]
 
-    assert losses(flip_some(batch, 1.0)) == pytest.approx(losses(batch), rel=1e-4)
+    assert both(flip_some(batch, 1.0)) == pytest.approx(both(batch), rel=1e-4)
+
+
+def test_the_loss_in_parts_and_its_gradients_equal_the_loss_at_once(shards, monkeypatch):
+    monkeypatch.setattr(losses, "_CPU_PIXELS", 2 * 64 * 128)
+    batch = Clips(Shards(shards), 3).read(range(0, 50, 10))
+    clips, mask = to_float(batch["frames"]), torch.rand(5, 64, 128) > torch.rand(5, 1, 1)
+    inputs = [
+        tensor.requires_grad_()
+        for tensor in (torch.randn(5, 2, 6) * 0.02, batch["camera"], torch.rand(5, 1, 64, 128) * 0.2)
+    ]
+    (motion, camera, disparity), error = inputs, PhotometricError(clips[:, 1])
+    best = torch.cat([error(warp(clips[:, ::2], disparity, motion, camera)), error(clips[:, ::2])], 1).min(1).values
+    expected = best[mask].mean() + 1e-3 * smoothness_loss(disparity, clips[:, 1])
+    found, _ = view_synthesis_loss(Views(clips[:, 1], clips[:, ::2], motion, camera, mask), [disparity])
+    torch.testing.assert_close(found, expected, rtol=1e-5, atol=0)
+    for ours, theirs in zip(*(torch.autograd.grad(3 * loss, inputs) for loss in (found, expected)), strict=True):
+        assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+
+
+def test_a_car_must_stand_on_the_road(drive):
+    empty, true = (torch.tensor(drive.render(0, *cars)[1])[None, None] for cars in ((), [drive.lead_car(0)]))
+    batch = {"mask": torch.ones(1, *drive.size, dtype=torch.bool), "camera": torch.tensor([astuple(drive.camera)])}
+    standing, hole, hovering = (
+        Ground(1 / torch.where(true < empty, factor * true, true) - 0.001, batch).standing_loss()
+        for factor in (1, 50, 0.5)
+    )
+    assert min(hole, hovering) > 10 * standing + 1e-3

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -11,8 +12,9 @@ from ppgeo.datasets.clips import Clips
 from ppgeo.datasets.shards import Shards
 from ppgeo.encoders.models import read_model
 from ppgeo.pose.network import MotionNet
+from ppgeo.pretrain.geometry import GeometryTask
 from ppgeo.pretrain.health import find_encoder_faults, find_faults, health_figures, health_metrics
-from ppgeo.pretrain.motion import MotionTask
+from ppgeo.pretrain.motion import MotionTask, _bend
 from ppgeo.pretrain.recipes import GUIDED
 from ppgeo.pretrain.start import Start, stored_geometry
 from ppgeo.pretrain.teacher import Teacher
@@ -108,3 +110,32 @@ def test_an_exported_encoder_in_the_working_folder_starts_stage_2(tmp_path, run,
     start = Start(ppgeo.PretrainConfig(init="encoder.safetensors"), recordings)
     assert start.geometry_file is None and start.encoder().spec.name == "resnet18"
     assert Start(ppgeo.PretrainConfig(init=str(run)), recordings).geometry_file.description["kind"] == "geometry"
+
+
+def test_mixed_precision_agrees_with_float32(run, shards):
+    data = Shards(shards)
+    task = GeometryTask(
+        stored_geometry(read_model(run, "geometry"), data.recordings), GUIDED, data.recordings, 0
+    ).eval()
+    batch, results = Clips(data, 3).read(range(0, 60, 10)), []
+    for mixed in (False, True):
+        with torch.autocast("cpu", torch.bfloat16, mixed):
+            loss, _ = task(batch)
+        gradients = torch.autograd.grad(loss, [p for p in task.parameters() if p.requires_grad], materialize_grads=True)
+        results.append((loss.item(), torch.cat([gradient.flatten() for gradient in gradients])))
+    (exact, direction), (fast, found) = results
+    assert fast == pytest.approx(exact, rel=0.01) and 0 < (found - direction).norm() < 0.1 * direction.norm()
+
+
+def test_a_bent_road_leads_where_the_added_yaw_turns():
+    batch = {
+        "motion": torch.full((8, 1, 6), -0.1),
+        "disparity": torch.linspace(0, 0.2, 32).view(32, 1).expand(8, 1, 32, 64),
+    }
+    line = torch.zeros(8, 3, 64, 128)
+    line[..., 64] = 1
+    torch.manual_seed(0)
+    bent, motion = _bend(line, batch)
+    far, near = (64 - bent[:, 0, row].argmax(1) for row in (4, 63))
+    # A positive yaw of `next_from_current` is a left turn.
+    assert np.corrcoef(far, motion[:, 0, 1])[0, 1] > 0.98 and far.abs().sum() > 2 * near.abs().sum()

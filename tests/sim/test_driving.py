@@ -36,6 +36,7 @@ def test_the_road_is_a_gymnasium_environment_whose_left_is_left():
 
 def test_collected_drives_are_ordinary_logs_with_true_depth(tmp_path, logs, command, refusal):
     drives = read_drives(logs)
+    assert all(drive.positive_left for drive in drives)
     assert len(drives) == 5 and command("ingest", logs, "--out", tmp_path, "--size", "64x128")["recordings"] == 5
     assert drives[0].follow_depth().at(1.0)[-1, 64] / 256 == pytest.approx(
         1.5 * 0.7 * 128 / (71.5 - 0.45 * 72), rel=0.01

@@ -18,10 +18,9 @@ def lap(speed=True, stamp=str):
         place = (
             "," if 60 <= second < 75 else "0,0" if 140 <= second < 150 else "-30.9,115.7" if second == 170 else place
         )
-        flags = [manual, 41 <= second < 45, second in (10, 11, 12, 180), second == 105]
-        rows.append(
-            f"{stamp(second)},{place},{'manual' if manual else 'auto'},{5 if speed else ''},{','.join(str(int(f)) for f in flags)}"
-        )
+        flags = [int(flag) for flag in (manual, 41 <= second < 45, second in (10, 11, 12, 180), second == 105)]
+        cells = [stamp(second), place, "manual" if manual else "auto", 5 if speed else "", *flags]
+        rows.append(",".join(map(str, cells)))
     return "\n".join(rows)
 
 

@@ -41,6 +41,7 @@ ALIASES: Aliases = {
     ),
     "frame": ("frame", "frameid", "frameindex", "framenumber", "imageid"),
     "depth": ("depth", "depthimage", "depthpath", "depthfile"),
+    "positive": ("positive", "positivesteering"),
     "left": ("left",),
     "right": ("right",),
 }

@@ -28,6 +28,12 @@ def _labels(log: Sheet) -> dict[str, Array]:
     return {role: log.numbers(role) for role in log.roles if role in OUTPUTS or role.startswith(STATE_PREFIX)}
 
 
+def _positive_left(log: Sheet) -> bool | None:
+    """Where a column states which way positive steering turns."""
+    stated = {cell.casefold() for cell in log.cells("positive")} - {""}
+    return stated == {"left"} if stated in ({"left"}, {"right"}) else None
+
+
 def _seconds(log: Sheet, span: float | None = None) -> Array:
     """The time column. Without a unit in its heading, the one that fits the video's `span`, or a camera's rate."""
     times = log.numbers("time")
@@ -65,7 +71,7 @@ def read_video_log(path: Path, video: Path, columns: Mapping[str, str]) -> Drive
         )
         numbers = log.numbers("frame") if "frame" in log.roles else np.arange(len(log.rows))
         times = np.interp(numbers, np.arange(len(frame_times)), frame_times, np.nan, np.nan)
-    drive = timed_drive(footage, str(path), times, _labels(log), log.skipped)
+    drive = timed_drive(footage, str(path), times, _labels(log), log.skipped, _positive_left(log))
 
     def depth() -> Iterator[Frame]:
         return read_depth_files(list(map(_ImageFinder(path.parent).find, log.cells("depth"))), times)
@@ -105,7 +111,7 @@ def read_image_log(path: Path, columns: Mapping[str, str]) -> Drive:
         stamps[order].tolist(),
         {name: values[order] for name, values in _labels(log).items()},
         log.skipped,
-        positive_left=False if is_simulator or is_sully else None,
+        positive_left=False if is_simulator or is_sully else _positive_left(log),
         fps=_SULLY_FPS if is_sully else ASSUMED_FPS,
         sides={side: [files[row] for row in order] for side, files in sides.items()},
         depths=[depths[row] for row in order] if depths else None,
