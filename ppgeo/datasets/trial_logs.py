@@ -69,6 +69,8 @@ class _Trial:
         sheet = find_header(path, table, given, ALIASES, lambda roles: "time" in roles and len(roles) > 2)
         if sheet is None:
             raise NotALog(f"{path}: has no header with a time and a mode; name them with --columns time=NAME mode=NAME")
+        if sheet.rows and not any(sheet.cells("mode")):
+            sheet.roles.pop("mode", None)
         self.sheet: Sheet = sheet
         roles = sheet.roles.keys()
         require(roles & {"mode", "intervention"}, f"{path}: has no mode column; name it with --columns mode=NAME")
@@ -127,9 +129,13 @@ class _Trial:
         return columns | ({"mode": self._modes()} if "mode" in sheet.roles else {})
 
     def _flags(self, role: str) -> Array:
-        """Numbers stay, as they may be running counts. Any other text names an event."""
-        numbers = self.sheet.numbers(role)
-        return np.where(np.isfinite(numbers), numbers, [plain(cell) not in _NO for cell in self.sheet.cells(role)])
+        """Numbers stay, as they may be running counts. Among blanks or noes, any other text names an event."""
+        numbers, words = self.sheet.numbers(role), [plain(cell) for cell in self.sheet.cells(role)]
+        require(
+            np.isfinite(numbers).any() or not (_NO | _YES).isdisjoint(words),
+            f"{self.sheet.path}: cannot tell if '{words[0]}' under {self.sheet.heading(role)} is a yes; write 0 or 1",
+        )
+        return np.where(np.isfinite(numbers), numbers, [word not in _NO for word in words])
 
     def _modes(self) -> Array:
         cells, meanings = _carried(self.sheet.cells("mode")), {}

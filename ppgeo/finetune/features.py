@@ -59,5 +59,8 @@ class FeatureBank:
         return features, shifts
 
 
-def views_for(memory: bool, flips: bool) -> list[int]:
-    return [view for view in ((0, 1, VIEWS, VIEWS + 1) if memory else range(VIEWS)) if flips or view % 2 == 0]
+def views_for(memory: bool, flips: bool, epochs: float) -> list[int]:
+    """As many as will each be seen about three times: a short run would spend most of its time on the rest."""
+    varied = VIEWS if memory else 2
+    views = [0, varied + 1, 1, varied] if flips else [0, varied]
+    return sorted(views[: max(1, round(epochs / 3))])

@@ -89,9 +89,17 @@ class Schooling:
 
 
 def schooling_for(
-    course: Course, policy: Policy, config: FinetuneConfig, rows: tuple[Array, Array], bank: FeatureBank | None = None
+    course: Course,
+    policy: Policy,
+    config: FinetuneConfig,
+    rows: tuple[Array, Array],
+    bank: FeatureBank | None = None,
+    passes: int = 1,
 ) -> Schooling:
-    """For the training and validation `rows`. `bank` may hold this frozen encoder's features from an earlier fit."""
+    """For the training and validation `rows`. `bank` may hold this frozen encoder's features from an earlier fit.
+
+    The plan will be run `passes` times.
+    """
     training, validation = rows
     memory, cached = policy.head.memory_width > 0, config.freeze == "frozen" and not policy.fusion.inside_encoder
     bank = (bank or feature_bank(course, policy.encoder)) if cached else None
@@ -114,7 +122,7 @@ def schooling_for(
         checkpoint_every=config.checkpoint_every,
         seed=config.seed,
     )
-    samples = lessons.for_training(training, views_for(memory, course.flips))
+    samples = lessons.for_training(training, views_for(memory, course.flips, passes * steps / epoch))
     task = PolicyTask(policy, config.loss == "l2", course.flips)
     return Schooling(task, samples, lessons.for_validation(validation), plan, bank)
 

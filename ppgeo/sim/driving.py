@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.writer import write_video
 from ppgeo.datasets.images import resize
@@ -31,7 +32,7 @@ class _Episode:
     rows: list[tuple[float, ...]] = field(default_factory=list)
     arrived: bool = False
 
-    def column(self, name: str) -> np.ndarray:
+    def column(self, name: str) -> Array:
         return np.array([row[_COLUMNS.index(name)] for row in self.rows])
 
     def lap(self) -> Lap:
@@ -62,14 +63,15 @@ def drive(
     with Simulator(config) as simulator:
         if pilot.driver:
             pilot.driver.check_shape(simulator.size, f"--env {config.env}: its camera")
-        frames = (
+        pictures = (
             frame
             for number, episode in enumerate(progress(episodes, "drive", unit=" roads"))
             for frame in _run(simulator, pilot, config, unseen_seed(config.seed, number), episode, bool(film))
         )
         if film:
-            write_video(Path(film), (Frame(number / simulator.fps, frame) for number, frame in enumerate(frames)))
-        deque(frames, maxlen=0)
+            write_video(Path(film), (Frame(n / simulator.fps, picture) for n, picture in enumerate(pictures)))
+        else:
+            deque(pictures, maxlen=0)  # Drives to the end.
     changed = [
         f"{key} {value}"
         for key, value in asdict(config).items()
@@ -84,7 +86,7 @@ def drive(
 
 def _run(
     simulator: Simulator, pilot: Pilot, config: DriveConfig, seed: int, episode: _Episode, filmed: bool
-) -> Iterator[np.ndarray]:
+) -> Iterator[Image]:
     """Fills `episode`, and gives its pictures if they are `filmed`."""
     wants_depth = bool(pilot.driver and pilot.driver.spec.sensor_size)
     options = {"camera_shift": config.camera_shift, "camera_tilt": config.camera_tilt, "depth": wants_depth}

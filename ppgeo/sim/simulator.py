@@ -50,8 +50,8 @@ class Simulator(gymnasium.Wrapper[Image, Array, Image, Array]):
         except (gymnasium.error.Error, ImportError, TypeError, ValueError, KeyError) as error:
             raise UserError(f"--env {config.env}: cannot be opened ({first_line(error)})") from error
         super().__init__(env)
-        seen, shape = env.observation_space, env.observation_space.shape or ()
-        self._demand(seen.dtype == np.uint8 and shape[2:] == (3,), "observations must be uint8 RGB images (H, W, 3)")
+        seen, shape = env.observation_space, list(env.observation_space.shape or ())
+        self._demand(seen.dtype == np.uint8 and shape[2:] == [3], "observations must be uint8 RGB images (H, W, 3)")
         self._demand(env.action_space.shape == (2,), "actions must be steering and throttle")
         self._demand(env.metadata.get("render_fps"), "metadata must give its steps a second as render_fps")
         self.size, self.fps = (shape[0], shape[1]), float(env.metadata["render_fps"])

@@ -47,6 +47,7 @@ SPELLINGS = {
     "a spreadsheet": "Trial 3\n\n"
     + lap().upper().replace(",", ";").replace(".", ",").replace("EMERGENCY_STOP", "E-Stop"),
     "no intervention column": lap().replace("intervention", "other"),
+    "an empty mode column": lap().replace("auto", "").replace("manual", ""),
     "newest first": "\n".join([HEADER, *lap().splitlines()[:0:-1]]),
 }
 

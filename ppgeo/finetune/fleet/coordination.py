@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from flwr.app import Message
+from flwr.app import ArrayRecord, Message
 from flwr.serverapp.strategy import FedAvg
 
 from ppgeo import stored
+from ppgeo.datasets.framing import Framing
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder
@@ -130,20 +131,25 @@ class _Fleet:
         nodes = self.roster.present()
         while new := [node for node in nodes if node not in self.reports]:
             lead = next(iter(self.reports.values()), None)
-            framing = self.policy.spec.framing if self.policy else lead and framing_of(lead)
-            settings = {field.name: getattr(self.config, field.name) for field in fields(FinetuneConfig)} | {
-                "columns": ()
-            }
-            order = {"task": "prepare", "settings": settings, "model": describe(self.encoder) | {"kind": "policy"}}
-            order |= {"framing": framing and asdict(framing), "depth": self.network and describe_network(self.network)}
-            weights = self.encoder.state_dict(prefix="encoder.") | (
-                self.network.state_dict(prefix="depth.") if self.network else {}
-            )
+            framing = self.policy.spec.framing if self.policy else framing_of(lead) if lead else None
             asked = new if framing else new[:1]  # The first vehicle's framing becomes everyone's.
-            replies = self.roster.ask(asked, order, pack(weights))
+            replies = self.roster.ask(asked, *self._briefing(framing))
             self.reports |= {node: reply.content["metrics"] for node, reply in replies.items()}
             nodes = [node for node in nodes if node in self.reports or node not in asked]
         return nodes or self._prepared()
+
+    def _briefing(self, framing: Framing | None) -> tuple[stored.Json, ArrayRecord]:
+        settings = {field.name: getattr(self.config, field.name) for field in fields(FinetuneConfig)}
+        order = {
+            "task": "prepare",
+            "rounds": self.config.rounds,
+            "settings": settings | {"columns": ()},
+            "model": describe(self.encoder) | {"kind": "policy"},
+            "framing": asdict(framing) if framing else None,
+            "depth": describe_network(self.network) if self.network else None,
+        }
+        depth = self.network.state_dict(prefix="depth.") if self.network else {}
+        return order, pack(self.encoder.state_dict(prefix="encoder.") | depth)
 
     def _first_policy(self) -> Policy:
         spec = agree(list(self.reports.values()), self.config, describe_network(self.network) if self.network else None)
@@ -161,10 +167,6 @@ class _Fleet:
         regrouped = len({row["vehicles"] for row in state.history[-2:]}) > 1
         if regrouped or loss <= state.best.get("loss", np.inf):
             state.best = figures
-            stored.write_tensors(
-                self.folder / stored.BEST_NAME,
-                "model",
-                policy.describe() | {"validation": figures},
-                policy.state_dict(),
-            )
+            about = policy.describe() | {"validation": figures}
+            stored.write_tensors(self.folder / stored.BEST_NAME, "model", about, policy.state_dict())
         checkpoint.write_metrics(self.folder, state)

@@ -20,11 +20,12 @@ class Roster:
         """`expected` says how many vehicles can still answer, where that is known."""
         self.grid, self.timeout, self.expected = grid, timeout, expected
         self.lost: set[int] = set()
+        self.overdue: set[str] = set()
 
     def present(self, wanted: int = 1) -> list[int]:
         """Waits for `wanted` vehicles, and after the timeout makes do with fewer."""
         deadline = time.monotonic() + self.timeout
-        while len(nodes := sorted(set(self.grid.get_node_ids()) - self.lost)) < self._at_most(wanted):
+        while len(nodes := self._reachable()) < self._at_most(wanted):
             if time.monotonic() > deadline:
                 break
             time.sleep(POLL_SECONDS)
@@ -49,8 +50,16 @@ class Roster:
         if (silent := set(nodes) - replies.keys()) and order["task"] != "leave":
             log.warning("%d of %d vehicles gave no answer; going on without them", len(silent), len(nodes))
             # A process that has died is still listed for a minute or two. One on another machine may be slow.
-            self.lost |= silent if self.expected() is not None else set()
+            if self.expected() is not None:
+                self.lost, self.overdue = self.lost | silent, self.overdue | waiting
         return replies
+
+    def _reachable(self) -> list[int]:
+        for reply in self.grid.pull_messages(self.overdue) if self.overdue else ():
+            self.overdue.discard(reply.metadata.reply_to_message_id)
+            if reply.has_content():  # It was only slow.
+                self.lost.discard(reply.metadata.src_node_id)
+        return sorted(set(self.grid.get_node_ids()) - self.lost)
 
     def _at_most(self, count: int) -> int:
         expected = self.expected()

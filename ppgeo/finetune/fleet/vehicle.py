@@ -69,6 +69,7 @@ class Vehicle:
     def _prepare(self, order: stored.Json, weights: ArrayRecord) -> MetricRecord:
         """Decodes the logs, and describes them by a few numbers."""
         settings = order["settings"] | {"state": tuple(order["settings"]["state"])}
+        self.fleet_rounds = int(order["rounds"])
         self.config = config = FinetuneConfig(**(settings | {key: value for key, value in self.own.items() if value}))
         model = stored.TensorFile(_SERVER, order["model"], dict(weights.to_torch_state_dict()))
         self.encoder = encoder_of(model).freeze(config.freeze)
@@ -122,6 +123,8 @@ class Vehicle:
             set(spec.outputs) <= set(course.outputs),
             f"{name}: lacks one of the fleet's outputs, {', '.join(spec.outputs)}",
         )
+        signs = {course.positive_left, spec.positive_left} - {None}
+        require(len(signs) < 2, f"{name}: its positive steering turns the other way than the fleet's")
         labels = np.ascontiguousarray(
             course.frames.labels[:, [course.outputs.index(output) for output in spec.outputs]]
         )
@@ -129,5 +132,5 @@ class Vehicle:
         policy = Policy(
             self.encoder, replace(spec, horizon=course.view.horizon), course.depth_network if spec.depth else None
         )
-        self.school = schooling_for(course, policy, self.config, self.rows)
+        self.school = schooling_for(course, policy, self.config, self.rows, passes=self.fleet_rounds)
         return policy
