@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ppgeo.datasets.arrays import Array
 from ppgeo.finetune.config import Saliency
+from ppgeo.finetune.novelty import light_of
 from ppgeo.finetune.policy import Policy, Sight
 from ppgeo.viz.saliency import eigen_cam, grad_cam, visual_backprop
 
@@ -23,7 +24,7 @@ def explain(
     nearness = policy.nearness(images, depth)
     pyramid = policy.fusion.encode(policy.encoder, images, nearness, None if method == "visual-backprop" else 1)
     maps = pyramid[-1]
-    results, after = policy.respond(Sight(maps, policy.fusion(maps, nearness)), state, memory)
+    results, after = policy.respond(Sight(maps, policy.fusion(maps, nearness), light_of(images)), state, memory)
     if method != "grad-cam":
         return results, after, eigen_cam(maps) if method == "eigen-cam" else visual_backprop(pyramid)
     heats, centre = [], policy.spec.mean[output] if output else policy.spec.straight

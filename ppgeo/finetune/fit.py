@@ -178,12 +178,13 @@ def _add_novelty(reader: Reader, training: Array, validation: Array, folder: Pat
     """Only the best model's features count, so this comes after training."""
     policy, best = reader.policy, stored.read_tensors(folder / stored.BEST_NAME, "model")
     policy.load_state_dict(best.tensors)
-    with autocast(reader.device):
-        familiar = [
-            torch.cat([pool(sight.maps) for _, sight in reader.sights(rows[:: len(rows) // NOVELTY_FRAMES + 1])])
-            for rows in (training, validation)
-        ]
-    policy.learn_familiar(*familiar)
+    features, lights = [], list[torch.Tensor]()
+    for rows in (training, validation):
+        with autocast(reader.device):
+            seen = [(pool(s.maps), s.light) for _, s in reader.sights(rows[:: len(rows) // NOVELTY_FRAMES + 1])]
+        features.append(torch.cat([pooled for pooled, _ in seen]))
+        lights += [light for _, light in seen]
+    policy.learn_familiar(features[0], features[1], torch.cat(lights))
     about, path = stored.unstamped(best.description) | policy.describe(), best.path
     del best  # Windows will not replace a file that is still mapped.
     stored.write_tensors(path, "model", about, policy.state_dict())

@@ -15,7 +15,7 @@ from ppgeo.errors import require
 from ppgeo.finetune.depth_input import predict_depth
 from ppgeo.finetune.fusion import COLUMNS, Fusion, make_fusion, pool
 from ppgeo.finetune.heads import make_head
-from ppgeo.finetune.novelty import Novelty
+from ppgeo.finetune.novelty import Novelty, light_of
 from ppgeo.finetune.spec import PolicySpec
 
 
@@ -26,6 +26,8 @@ class Sight(NamedTuple):
     """The encoder's, (N, C, h, w) or already pooled."""
     features: Tensor
     """(N, F), for the head."""
+    light: Tensor
+    """(N,), for the novelty."""
 
 
 class Policy(nn.Module):
@@ -55,11 +57,11 @@ class Policy(nn.Module):
     def see(self, images: Tensor, depth: Tensor | None = None) -> Sight:
         nearness = self.nearness(images, depth)
         (maps,) = self.fusion.encode(self.encoder, images, nearness)
-        return Sight(maps, self.fusion(maps, nearness))
+        return Sight(maps, self.fusion(maps, nearness), light_of(images))
 
-    def recall(self, maps: Tensor, depth: Tensor | None) -> Sight:
-        """`see`, from a frozen encoder's stored output."""
-        return Sight(maps, self.fusion(maps, self.nearness(None, depth)))
+    def recall(self, maps: Tensor, depth: Tensor | None) -> Tensor:
+        """The head's features, from a frozen encoder's stored output."""
+        return self.fusion.forward(maps, self.nearness(None, depth))
 
     def nearness(self, images: Tensor | None, depth: Tensor | None) -> Tensor | None:
         if depth is None and self.depth and images is not None:
@@ -71,7 +73,7 @@ class Policy(nn.Module):
     def respond(self, sight: Sight, state: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
         (commands,), memory = self.decide(sight.features[None], state[None], memory)
         if self.novelty:
-            commands = torch.cat([commands, self.novelty(pool(sight.maps))[:, None]], 1)
+            commands = torch.cat([commands, self.novelty(pool(sight.maps), sight.light)[:, None]], 1)
         return commands, memory
 
     def decide(self, features: Tensor, state: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -81,10 +83,10 @@ class Policy(nn.Module):
         commands, after = self.head(features, (state - centre) / scale, memory)
         return self.mean + self.spread * commands, after
 
-    def learn_familiar(self, training: Tensor, validation: Tensor) -> None:
-        """Adds the novelty score, from the pooled maps of frames it was trained and validated on."""
+    def learn_familiar(self, training: Tensor, validation: Tensor, light: Tensor) -> None:
+        """Adds the novelty score, from the pooled maps and the light of frames it was trained and validated on."""
         self.spec, self.novelty = replace(self.spec, novelty=True), Novelty(training.shape[1]).to(training.device)
-        self.novelty.fit(training, validation)
+        self.novelty.fit(training, validation, light)
 
     def describe(self) -> stored.Json:
         return {"kind": "policy", "encoder": asdict(self.encoder.spec), "policy": asdict(self.spec)}

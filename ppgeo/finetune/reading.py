@@ -9,6 +9,7 @@ from torch import Tensor
 from ppgeo.datasets.arrays import Array
 from ppgeo.finetune.features import FeatureBank
 from ppgeo.finetune.frames import LabelledFrames
+from ppgeo.finetune.novelty import light_of
 from ppgeo.finetune.policy import Policy, Sight
 from ppgeo.finetune.windows import stretches
 from ppgeo.hardware import channels_last, to_float
@@ -35,7 +36,8 @@ class Reader:
             if self.bank and not disturb:
                 self.bank.fill(part, [0])
                 (maps,), _ = self.bank.read(part[None], np.zeros(1, int))
-                yield part, self.policy.recall(self._tensor(maps), self._depth(part))
+                stored, (images, depth) = self._tensor(maps), self.inputs(part)
+                yield part, Sight(stored, self.policy.recall(stored, depth), light_of(images))
             else:
                 yield part, self.policy.see(*(disturb(*self.inputs(part)) if disturb else self.inputs(part)))
 

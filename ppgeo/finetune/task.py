@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ppgeo.encoders.augment import chance
 from ppgeo.finetune.augment import MAX_SHIFT, SIDE_CAMERA_SHIFT, corrected, move_camera, vary
-from ppgeo.finetune.policy import Policy, Sight
+from ppgeo.finetune.policy import Policy
 from ppgeo.hardware import to_float
 from ppgeo.stored import Json
 from ppgeo.training.order import Batch
@@ -38,8 +38,8 @@ class PolicyTask(Task):
 
     def forward(self, batch: Batch) -> tuple[Tensor, Metrics]:
         policy, spec, counted = self.model, self.model.spec, batch["counted"]
-        sight, shift, flipped = self._look(batch)
-        features, memory = sight.features.unflatten(0, counted.shape), None
+        features, shift, flipped = self._look(batch)
+        features, memory = features.unflatten(0, counted.shape), None
         if self.training and policy.head.memory_width:
             # On the road the memory is rarely empty, so half the windows start with that left by another.
             with torch.no_grad():
@@ -55,8 +55,8 @@ class PolicyTask(Task):
         metrics = {"mae": steering.abs().mean(), "mse": steering.square().mean(), "counted": weight.mean()}
         return losses[0] + OTHER_OUTPUTS_WEIGHT * losses[1:].sum(), metrics
 
-    def _look(self, batch: Batch) -> tuple[Sight, Tensor, Tensor]:
-        """The sight of all B * T frames, and the shift and flip of each."""
+    def _look(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The head's features for all B * T frames, and the shift and flip of each."""
         spec, (count, steps) = self.model.spec, batch["counted"].shape
         if "features" in batch:
             shift, flipped = batch["shift"].flatten(), batch["flipped"].flatten()
@@ -72,7 +72,7 @@ class PolicyTask(Task):
             depth = _flip(move_camera(depth, shift, spec.horizon), flipped)
         if "features" in batch:
             return self.model.recall(batch["features"].flatten(0, 1), depth), shift, flipped
-        return self.model.see(images, depth), shift, flipped
+        return self.model.see(images, depth).features, shift, flipped
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         loss, mae, mse = (means[name] / means["counted"] for name in ("loss", "mae", "mse"))

@@ -59,7 +59,7 @@ def random_policy(head, fusion, path):
     with torch.no_grad():
         for parameter in policy.parameters():
             parameter += 0.05 * torch.randn_like(parameter) * parameter.requires_grad
-    policy.learn_familiar(torch.rand(40, 96), torch.rand(9, 96))
+    policy.learn_familiar(torch.rand(40, 96), torch.rand(9, 96), -torch.rand(49))
     stored.write_tensors(path, "model", policy.describe(), policy.state_dict())
     return path
 
@@ -156,6 +156,7 @@ def test_novelty_flags_a_covered_lens_and_few_familiar_frames(policy, pictures):
     act = ppgeo.load_policy(policy).act
     assert np.mean([act(picture)["novelty"] > 1 for picture in pictures[::4]]) < 0.1
     assert min(act(np.full_like(pictures[0], level))["novelty"] for level in (0, 120, 255)) > 1
+    assert act(pictures[0] // 3)["novelty"] > 1
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.sampled_from(["time", "drive", "label"]))
