@@ -46,6 +46,12 @@ class LabelledFrames:
     def interval(self) -> float:
         return abs(typical_interval(self.times))
 
+    @cached_property
+    def intervals(self) -> Array:
+        """Of each drive: their cameras may differ in rate."""
+        starts = np.searchsorted(self.drive, np.arange(1, self.drive[-1] + 1))
+        return np.array([abs(typical_interval(times)) for times in np.split(self.times, starts)])
+
 
 def array_on_disk(shape: tuple[int, ...]) -> Array:
     """float32 zeros in a temporary file. They are written out, as a mapped hole would crash on a full disk."""

@@ -219,7 +219,11 @@ def test_ros_bags(tmp_path, kind):
         topics = [
             writer.add_connection(n, t.__msgtype__, typestore=store) for n, t in (("/cam", camera), ("/cmd", twist))
         ]
+        raw = store.types["sensor_msgs/msg/Image"]
+        sensor = writer.add_connection("/depth", raw.__msgtype__, typestore=store)
         for number, value in enumerate(STEERING):
+            reading = raw(header, 2, 3, "16UC1", 0, 8, np.full(8, 1000 + number, "<u2").view(np.uint8))
+            writer.write(sensor, 10**9 + number * 10**8, serialize(reading, sensor.msgtype))
             if kind == "mcap":
                 image = camera(header, "jpeg", np.frombuffer(encode(numbered(number)), np.uint8))
             else:
@@ -228,6 +232,8 @@ def test_ros_bags(tmp_path, kind):
                 writer.write(topic, 10**9 + number * 10**8, serialize(message, topic.msgtype))
     assert_is_the_drive(tmp_path)
     assert [footage.topic for footage in find_recordings(tmp_path)] == ["/cam"]
+    depth = read_drives(tmp_path, state=["speed"])[0].follow_depth()
+    assert (depth.at(0.12).tolist(), depth.at(0.27)[0, 0], depth.at(99)) == ([[1001] * 3] * 2, 1003, None)
     if kind == "ros1":
         assert_is_the_drive(converted_to_mcap(tmp_path / "a.bag"))
 

@@ -100,7 +100,6 @@ class _Fleet:
         self.reports: dict[int, Report] = {}
         self.state = checkpoint.read_state(folder) or State()
         self.policy = Policy.from_model(stored.read_tensors(folder / LAST_NAME, "model")) if self.state.step else None
-        logging.getLogger("flwr").setLevel(logging.ERROR)
 
     def run(self) -> State:
         """Each round also scores the average of the one before, so a last one does nothing else."""

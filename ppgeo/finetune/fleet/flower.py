@@ -5,6 +5,7 @@ without its executor, and this process takes their tasks itself: nothing that ar
 """
 
 import ipaddress
+import logging
 import os
 import secrets
 import socket
@@ -130,6 +131,7 @@ class _Service:
 
 @contextmanager
 def _service(role: str, address: str, authority: Path | None, *arguments: object) -> Iterator[_Service]:
+    logging.getLogger("flwr").setLevel(logging.ERROR)
     host, _, port = address.rpartition(":")
     with tempfile.TemporaryDirectory() as scratch, (Path(scratch) / "log").open("w") as log:
         home = Path(scratch)
