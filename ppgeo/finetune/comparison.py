@@ -80,7 +80,7 @@ def compare(
             for cell in _cells(config):
                 if not ((run := folder / "runs" / _name(model, cell)) / RESULT_NAME).exists():
                     frozen = cell.freeze == "frozen"
-                    with claim(run, {"policy": settings_of(cell)}, overwrite=False):
+                    with claim(run, {"policy": settings_of(cell) | {"depth": None}}, overwrite=False):
                         summary, state = fit(
                             course, model if frozen else copy.deepcopy(model), cell, run / "policy", bank
                         )

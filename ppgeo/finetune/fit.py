@@ -72,6 +72,11 @@ def settings_of(config: FinetuneConfig) -> stored.Json:
     return settings
 
 
+def tie_margin(validation_seconds: float) -> float:
+    """A few seconds of labels cannot tell two models apart, and would stop a run on noise."""
+    return 2 / max(validation_seconds, 0.1)
+
+
 def feature_bank(course: Course, encoder: Encoder) -> FeatureBank:
     shift, device = max_shift(course.positive_left), start_accelerator().device
     return FeatureBank(encoder, course.frames, course.view.horizon, shift, device)
@@ -117,8 +122,7 @@ def schooling_for(
         weight_decay=0.01,
         validations=min(VALIDATIONS, math.ceil(steps / epoch)),
         patience=PATIENCE,
-        # A few seconds of labels cannot tell two models apart, and would stop a run on noise.
-        tie_margin=2 / max(seconds_of(course.frames, validation), 0.1),
+        tie_margin=tie_margin(seconds_of(course.frames, validation)),
         checkpoint_every=config.checkpoint_every,
         seed=config.seed,
     )

@@ -13,7 +13,9 @@ def follows(frames: LabelledFrames, rows: Array) -> Array:
     """For ascending `rows`: (N - 1,), false across a gap."""
     same_camera = (np.diff(frames.drive[rows]) == 0) & (np.diff(frames.side[rows]) == 0)
     steps = np.diff(frames.times[rows])
-    return np.asarray((np.diff(rows) == 1) & same_camera & (steps <= GAP_INTERVALS * frames.intervals[frames.drive[rows[1:]]]))
+    return np.asarray(
+        (np.diff(rows) == 1) & same_camera & (steps <= GAP_INTERVALS * frames.intervals[frames.drive[rows[1:]]])
+    )
 
 
 def stretches(frames: LabelledFrames, rows: Array) -> list[Array]:

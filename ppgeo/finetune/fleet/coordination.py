@@ -25,7 +25,7 @@ from ppgeo.files import StrPath, as_paths
 from ppgeo.finetune.config import FinetuneConfig
 from ppgeo.finetune.course import fingerprint_drives, load_depth_network
 from ppgeo.finetune.depth_input import describe_network
-from ppgeo.finetune.fit import settings_of
+from ppgeo.finetune.fit import settings_of, tie_margin
 from ppgeo.finetune.fleet.agreement import Report, agree, framing_of
 from ppgeo.finetune.fleet.config import FederateConfig
 from ppgeo.finetune.fleet.flower import child, free_address, open_grid, python_command, split_address
@@ -163,8 +163,8 @@ class _Fleet:
         state.history.append({"split": "validation", "vehicles": len(replies), **figures})
         log.info("after %d rounds: validation RMSE %.4g on %d vehicles", state.step, square**0.5, len(replies))
         # Scores from different sets of vehicles do not compare.
-        regrouped = len({row["vehicles"] for row in state.history[-2:]}) > 1
-        if regrouped or loss <= state.best.get("loss", np.inf):
+        lowest = min(row["loss"] for row in state.history if row["vehicles"] == len(replies))
+        if loss <= lowest * (1 + tie_margin(table[:, 2].sum() * policy.spec.interval)):
             state.best = figures
             about = policy.describe() | {"validation": figures}
             stored.write_tensors(self.folder / stored.BEST_NAME, "model", about, policy.state_dict())
