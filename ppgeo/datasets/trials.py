@@ -71,7 +71,7 @@ def route_metres(times: Array, places: Array) -> Array:
         return np.zeros(len(times))
     along = np.append(0, np.hypot(*np.diff(places[fixed], axis=0).T).cumsum())
     travelled = np.interp(times, times[fixed], along)
-    return np.diff(travelled, append=travelled[-1])
+    return np.asarray(np.diff(travelled, append=travelled[-1]))
 
 
 def row_metres(times: Array, places: Array, speed: Array | None, unit: float | None, name: str) -> Array:
@@ -82,7 +82,7 @@ def row_metres(times: Array, places: Array, speed: Array | None, unit: float | N
     seconds, fixed = row_seconds(times), np.isfinite(places[:, 0])
     by_fixes: Array = route_metres(times, places) * (seconds > 0)
     if speed is None or not (known := np.isfinite(speed)).any():
-        return np.asarray(by_fixes)
+        return by_fixes
     by_speed = np.abs(np.interp(times, times[known], speed[known])) * seconds
     checked = fixed & np.roll(fixed, -1) & (by_speed > 0)
     if by_fixes[checked].sum() > 5:
@@ -90,5 +90,5 @@ def row_metres(times: Array, places: Array, speed: Array | None, unit: float | N
         unit = unit or min(SPEED_UNITS.values(), key=lambda factor: abs(np.log(ratio / factor)))
         if not 0.7 < ratio / unit < 1.4:
             log.warning("%s: its speeds do not match its positions; distances follow the positions", name)
-            return np.asarray(by_fixes)
+            return by_fixes
     return np.asarray(by_speed * (unit or 1))
