@@ -14,6 +14,12 @@ def counter(label: str, **options: Any) -> "tqdm[Any]":
     return progress(None, label, **options)
 
 
+def share_bar(label: str, done: float, **options: Any) -> "tqdm[Any]":
+    """A bar from `done` to 1, for work whose length may be given in time."""
+    layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
+    return counter(label, total=1, initial=done, bar_format=layout, **options)
+
+
 def progress(items: Iterable[T] | None, label: str, **options: Any) -> "tqdm[T]":
     interval = 0.2 if sys.stderr.isatty() else 15
     settings: dict[str, Any] = {"mininterval": interval, "maxinterval": 60, "delay": max(interval, 1), **options}

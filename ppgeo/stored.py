@@ -75,7 +75,7 @@ def write_json(path: Path, kind: str, content: Json) -> None:
 
 def require_same(old: Json, new: Json, folder: Path) -> None:
     """A setting that `old` lacks counts as empty."""
-    new = json.loads(json.dumps(new))  # As it would be
+    new = json.loads(json.dumps(new))  # As it would be stored.
     changes = [
         f"{key} was {old.get(key)}, now {new[key]}" for key in new if (old.get(key) or None) != (new[key] or None)
     ]

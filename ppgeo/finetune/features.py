@@ -28,7 +28,6 @@ class FeatureBank:
         self._stored: dict[int, tuple[Array, Array]] = {}
         self._done: set[tuple[int, int]] = set()
 
-    @torch.no_grad()
     def fill(self, rows: Array, views: list[int]) -> None:
         """Computes `views` of `rows`, in fixed and seeded blocks so that the order of asking is moot.
 

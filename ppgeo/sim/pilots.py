@@ -27,7 +27,7 @@ class Pilot:
             not self.driver or self.driver.spec.positive_left is not None,
             f"{policy}: does not know which way its steering turns; fine-tune it with --positive",
         )
-        self.steering, self.novelty = 0.0, 0.0
+        self.steering = 0.0
 
     def reset(self) -> None:
         self.steering = 0.0
@@ -37,7 +37,6 @@ class Pilot:
     def action(self, simulator: Simulator, image: Image, info: Info) -> Array:
         config, commands = self.config, self._commands(simulator, image, info)
         self.steering += (1 - config.smoothing) * (commands["steering"] - self.steering)
-        self.novelty = commands.get("novelty", 0.0)
         if "throttle" in commands and "speed" not in commands:
             throttle = config.speed_multiplier * commands["throttle"]
         else:

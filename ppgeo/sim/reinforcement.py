@@ -22,7 +22,7 @@ from ppgeo.files import StrPath
 from ppgeo.finetune.heads import ACTOR_UNITS, STACKED_FRAMES, Stacked
 from ppgeo.finetune.policy import Policy
 from ppgeo.finetune.spec import PolicySpec
-from ppgeo.progress import counter
+from ppgeo.progress import share_bar
 from ppgeo.sim.config import RlConfig
 from ppgeo.sim.encoded import EncodedSimulators, open_simulators
 from ppgeo.training import checkpoint
@@ -125,8 +125,7 @@ class _Training:
     def _learn(self) -> None:
         ppo, state = self.ppo, self.state
         started, rollout = time.monotonic() - state.seconds, ppo.n_steps * ppo.n_envs
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
-        with counter("rl", total=1, initial=1 - self._left(), bar_format=layout) as bar, deferred_signals() as signals:
+        with share_bar("rl", 1 - self._left()) as bar, deferred_signals() as signals:
             while not state.finished:
                 ppo.learn(rollout, ConvertCallback(lambda *_: not signals), reset_num_timesteps=False)
                 if signals:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ppgeo import stored
 from ppgeo.errors import UserError, require
 from ppgeo.hardware import autocast, channels_last, reuse_freed_memory
-from ppgeo.progress import counter
+from ppgeo.progress import share_bar
 from ppgeo.training import checkpoint
 from ppgeo.training.averaging import Average
 from ppgeo.training.checkpoint import LAST_NAME, State
@@ -91,9 +91,8 @@ class _Loop:
         if plan.validate_first and not state.best:
             self._validate()
         started, saved_at = time.monotonic() - state.seconds, state.seconds
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
         share = plan.share_done(state.step, state.samples, state.seconds)
-        bar = counter(self.folder.name, total=1, initial=share, bar_format=layout, disable=not self.is_main)
+        bar = share_bar(self.folder.name, share, disable=not self.is_main)
         with bar, closing(stream), deferred_signals() as signals:
             while not state.finished:
                 self._step(stream, plan.rate(state.step, share))
