@@ -15,8 +15,8 @@ def save_video(path, images, fps=10):
 def encode_video(path, images, codec="libx264", fps=10, times=None, pixels="yuv420p", options=None, adjust=None):
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, fps, options or {})
-        stream.height, stream.width = images[0].shape[:2]
-        stream.pix_fmt = pixels
+        stream.codec_context.height, stream.codec_context.width = images[0].shape[:2]
+        stream.codec_context.pix_fmt = pixels
         tick = Fraction(1, fps if times is None else 1000)
         stream.codec_context.time_base = tick
         if adjust:

@@ -91,6 +91,18 @@ def test_joined_transport_streams_keep_counting(tmp_path, pictures):
     assert [frame.time for frame in Video(path).frames()] == pytest.approx(np.arange(60) / 10, abs=1e-3)
 
 
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
+def test_metadata_need_not_be_utf_8(tmp_path, pictures, suffix):
+    def name_the_camera(stream):
+        stream.container.metadata["title"] = "CAMERA"
+        stream.metadata["title"] = "CAMERA"
+
+    path = encode_video(tmp_path / f"a{suffix}", pictures[:5], adjust=name_the_camera)
+    assert b"CAMERA" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"CAMERA", b"\xd0\xd0\xb3\xb5\xff\xfe"))
+    assert len(list(Video(path).frames())) == 5
+
+
 def test_a_playlist_posing_as_a_video_is_not_followed(tmp_path, pictures):
     save_video(tmp_path / "private.mp4", pictures[:5])
     (tmp_path / "a.mp4").write_text("ffconcat version 1.0\nfile private.mp4\n")

@@ -29,19 +29,19 @@ class Video(Footage):
     @contextmanager
     def _open(self) -> Iterator[tuple[InputContainer, VideoStream]]:
         try:
-            container = av.open(
-                str(self.path.absolute()), options={"format_whitelist": CONTAINERS}, metadata_errors="ignore"
-            )
+            container = av.open(str(self.path.absolute()), options={"format_whitelist": CONTAINERS})
         except av.FFmpegError as error:
             raise UserError(f"{self.name}: is not a readable video ({first_line(error)})") from error
         with container:
             stream = container.streams.best("video")
             if not isinstance(stream, VideoStream) or stream.codec_context is None:
                 raise UserError(f"{self.name}: has no video stream that can be decoded")
-            require(stream.width, f"{self.name}: holds no readable frames")
-            self.check_size((stream.height, stream.width))
+            decoder = stream.codec_context
+            require(decoder.width, f"{self.name}: holds no readable frames")
+            self.check_size((decoder.height, decoder.width))
             # More threads than a small machine has cores: a skipped frame holds one without using it.
-            stream.thread_type, stream.codec_context.thread_count = "AUTO", 8
+            decoder.thread_type = "AUTO"
+            decoder.thread_count = 8
             yield container, stream
 
     def duration(self) -> float | None:
@@ -52,7 +52,7 @@ class Video(Footage):
     def read(self, fps: float | None, width: int | None) -> Iterator[Frame]:
         with self._open() as (container, stream):
             frame_seconds = 1 / float(stream.average_rate or stream.guessed_rate or 25)
-            if fps and width and stream.width >= 4 * width:
+            if fps and width and stream.codec_context.width >= 4 * width:
                 # Deblocking is a large part of decoding, and shrinking this much hides the blocks anyway.
                 stream.codec_context.options = {"skip_loop_filter": "all"}
             sampler, scaler = Sampler(fps, frame_seconds), VideoReformatter()

@@ -26,7 +26,10 @@ def write_video(path: Path, frames: Iterable[Frame]) -> int:
     count, tick = 0, -1
     with atomic(path) as partial, av.open(str(partial.absolute()), "w") as container:
         video = container.add_stream("h264", rate, {"crf": "18", "preset": "veryfast"})
-        video.height, video.width, video.time_base, video.codec_context.time_base = height, width, _TICK, _TICK
+        video.time_base = _TICK
+        video.codec_context.time_base = _TICK
+        video.codec_context.height = height
+        video.codec_context.width = width
         for time, image in chain(opening, stream):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image[:height, :width]), "rgb24")
             tick = max(tick + 1, round((time - opening[0].time) / _TICK))
