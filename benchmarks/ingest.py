@@ -18,7 +18,9 @@ def make_videos(source, folder):
     short, long = folder / "short.mp4", folder / "long.mp4"
     with av.open(str(source)) as original, av.open(str(short), "w") as container:
         stream = container.add_stream("libx264", FPS, {"preset": "veryfast", "g": "60"})
-        stream.width, stream.height, stream.bit_rate = 1920, 1080, 12_000_000
+        stream.codec_context.width = 1920
+        stream.codec_context.height = 1080
+        stream.codec_context.bit_rate = 12_000_000
         for number, frame in zip(range(FPS * SECONDS), original.decode(video=0), strict=False):
             large = frame.reformat(1920, 1080, "yuv420p")
             large.pts, large.time_base, large.pict_type = number, Fraction(1, FPS), 0

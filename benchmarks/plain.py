@@ -69,7 +69,8 @@ def replay(source, video, out):
     policy, _ = eager_policy(source)
     with av.open(str(out), "w") as container:
         stream = container.add_stream("h264", 20, {"crf": "18", "preset": "veryfast"})
-        stream.width, stream.height = 640, 480
+        stream.codec_context.width = 640
+        stream.codec_context.height = 480
         for image, raw in frames(video, policy.spec.framing.size):
             policy.respond(sight := policy.see(image), torch.zeros(1, 0), None)
             picture = av.VideoFrame.from_ndarray(with_heat(raw, eigen_cam(sight.maps)[0]), "rgb24")
