@@ -60,6 +60,16 @@ def create_backbone(name: str, pretrained: bool = False, **options: Any) -> Any:
     return timm.create_model(name, pretrained=pretrained, **options)
 
 
+def blank_classifier(spec: EncoderSpec, backbone: nn.Module) -> dict[str, Tensor]:
+    """Returns zeros for each tensor that timm's whole model has and `backbone` lacks, by name."""
+    with torch.random.fork_rng(devices=[]):  # Building a model must not change the draws of a seeded run.
+        whole = create_backbone(spec.name, in_chans=spec.channels, num_classes=None)
+    if spec.border_bias:
+        adapt_to_gray(whole)
+    kept = backbone.state_dict()
+    return {name: torch.zeros_like(tensor) for name, tensor in whole.state_dict().items() if name not in kept}
+
+
 class Encoder(nn.Module):
     """Takes floats in 0..1 (B, C, H, W) and returns the last feature map (B, width, h, w)."""
 
@@ -80,7 +90,8 @@ class Encoder(nn.Module):
         self.only_size: tuple[int, ...] | None = tuple(backbone.pretrained_cfg["input_size"][1:]) if fixed else None
         self.recordings: list[Json] = []
         """How the footage it was pretrained on was framed, where that is known."""
-        self._held: list[nn.Module] = []
+        self._held: list[str] = []
+        """The frozen modules, by name: training on several GPUs replaces the BatchNorm layers."""
         self._describe(spec)
 
     def _describe(self, spec: EncoderSpec) -> None:
@@ -124,13 +135,13 @@ class Encoder(nn.Module):
         for module in trained:
             module.requires_grad_(True)
         inside = {child for module in trained for child in module.modules()}
-        self._held = [module for module in self.backbone.modules() if module not in inside]
+        self._held = [name for name, module in self.backbone.named_modules() if module not in inside]
         return self.train(self.training)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for module in self._held:
-            module.training = False
+        for name in self._held:
+            self.backbone.get_submodule(name).training = False
         return self
 
     def _early_modules(self) -> list[nn.Module]:

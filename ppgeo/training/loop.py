@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.tracking import TensorBoardTracker
+from timm.layers.norm_act import convert_sync_batchnorm
 from torch import Tensor, nn
 
 from ppgeo import stored
@@ -51,6 +52,12 @@ def train(
     return loop.state
 
 
+def synchronise_batchnorm(model: nn.Module) -> None:
+    """Replaces the BatchNorm layers inside `model` with ones that share their batch statistics between GPUs."""
+    # PyTorch's own converter drops the activation that timm keeps inside a BatchNorm layer.
+    convert_sync_batchnorm(model)
+
+
 class _Loop:
     def __init__(
         self, task: Task, validation: Samples, plan: Plan, folder: Path, on_validation: Callable[[State], None]
@@ -60,7 +67,7 @@ class _Loop:
         if self.device.type == "cuda":
             torch.backends.cudnn.benchmark = True
             if self.accelerator.num_processes > 1:
-                nn.SyncBatchNorm.convert_sync_batchnorm(task)
+                synchronise_batchnorm(task)
         else:
             reuse_freed_memory()
         self.task = channels_last(task, self.device)

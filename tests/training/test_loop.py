@@ -1,5 +1,6 @@
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
+import ppgeo
 from ppgeo.errors import UserError
 from ppgeo.files import locked
-from ppgeo.training.loop import train
+from ppgeo.training.loop import synchronise_batchnorm, train
 from ppgeo.training.optimizer import AdamW
 from ppgeo.training.order import SampleOrder, Samples
 from ppgeo.training.task import Plan, Task
@@ -105,3 +107,42 @@ def test_validation_counts_each_sample_once_and_stops_a_stale_run(tmp_path):
 def test_a_folder_has_one_writer(tmp_path):
     with locked(tmp_path), pytest.raises(UserError, match="another process"), locked(tmp_path):
         pass
+
+
+@pytest.mark.parametrize("freeze", ["frozen", "partial", "unfrozen"])
+def test_synchronised_batchnorm_is_the_same_function_and_stays_frozen(freeze):
+    encoder = ppgeo.load_encoder("random:test_efficientnet", freeze=freeze)
+    images = torch.rand(2, 3, 64, 64)
+
+    def modes():
+        return {name: module.training for name, module in encoder.train().named_modules()}
+
+    features = encoder(images)
+    parameters = [id(parameter) for parameter in encoder.parameters()]
+    modes_before = modes()
+    synchronise_batchnorm(encoder)
+    assert isinstance(encoder.backbone.bn1, torch.nn.SyncBatchNorm)
+    assert modes() == modes_before
+    assert [id(parameter) for parameter in encoder.parameters()] == parameters
+    torch.testing.assert_close(encoder.eval()(images), features, rtol=1e-5, atol=0)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of mapped files")
+def test_a_continued_run_keeps_no_file_mapped(tmp_path):
+    """Windows cannot replace a mapped file."""
+    mapped = []
+
+    def interrupt(call, x):
+        if call == 15:
+            signal.raise_signal(signal.SIGTERM)
+        return x
+
+    def look(call, x):
+        mapped.append(str(tmp_path) in Path("/proc/self/maps").read_text())
+        return x
+
+    plan = replace(PLAN, steps=20, averaged=True)
+    with pytest.raises(KeyboardInterrupt):
+        train(Toy(interrupt), SAMPLES, SAMPLES, plan, tmp_path)
+    train(Toy(look), SAMPLES, SAMPLES, plan, tmp_path)
+    assert mapped == [False] * 5
