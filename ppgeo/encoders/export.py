@@ -1,13 +1,15 @@
 """Encoder files for other programs."""
 
+import io
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from ppgeo import stored
-from ppgeo.encoders.encoder import Encoder, create_backbone
+from ppgeo.encoders.encoder import Encoder, blank_classifier
 from ppgeo.errors import require
 from ppgeo.files import atomic
 
@@ -22,7 +24,7 @@ def describe(encoder: Encoder) -> stored.Json:
 
 
 def save_safetensors(encoder: Encoder, path: Path) -> None:
-    stored.write_tensors(path, "model", describe(encoder), encoder.backbone.state_dict())
+    stored.write_tensors(path, "model", describe(encoder), _whole_state(encoder))
 
 
 def save_state_dict(encoder: Encoder, path: Path) -> None:
@@ -32,11 +34,19 @@ def save_state_dict(encoder: Encoder, path: Path) -> None:
         f"{path}: these weights normalise each colour differently, which a plain one-channel state dict "
         "cannot reproduce; export to .safetensors or .onnx",
     )
-    state = create_backbone(encoder.spec.name, in_chans=encoder.spec.channels, num_classes=None).state_dict()
-    weights = encoder.backbone.state_dict()
-    for name, tensor in state.items():
-        tensor.copy_(weights[name]) if name in weights else tensor.zero_()
+    state = _whole_state(encoder)
     # PyTorch keeps `_metadata` beside the keys, where a strict load does not mind it.
     state._metadata[stored.METADATA_KEY] = {"json": json.dumps(stored.stamp("model", describe(encoder)))}
+    content = io.BytesIO()  # Writing to a file itself, PyTorch reports a full disk as an internal error.
+    torch.save(state, content)
     with atomic(path) as partial:
-        torch.save(state, partial)
+        partial.write_bytes(content.getbuffer())
+
+
+def _whole_state(encoder: Encoder) -> Any:
+    """Returns the backbone's state dict with a classifier of zeros, which a strict load elsewhere asks for."""
+    state = encoder.backbone.state_dict()
+    state.update(blank_classifier(encoder.spec, encoder.backbone))
+    for name, tensor in state.items():
+        state[name] = tensor.cpu().contiguous()
+    return state

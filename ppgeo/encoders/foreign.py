@@ -48,7 +48,7 @@ def read_foreign(path: Path, stage: str | None = None) -> stored.TensorFile:
 
 def _translate(path: Path, content: Mapping[str, Any], stage: str | None) -> stored.TensorFile:
     if ours := getattr(content, "_metadata", {}).get(stored.METADATA_KEY):
-        return stored.TensorFile(path, stored.parse(ours["json"], "model", path), _without_classifier(content))
+        return stored.TensorFile(path, stored.parse(ours["json"], "model", path), _tensors(content))
     parts = {
         key.removesuffix("_state_dict"): value for key, value in content.items() if key.endswith("coder_state_dict")
     }

@@ -23,6 +23,8 @@ def export_onnx(
 ) -> float:
     """`inputs` are examples of the module's arguments. Returns the relative difference from PyTorch."""
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
+    from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+
     module = module.cpu().eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
@@ -37,6 +39,8 @@ def export_onnx(
         # Not the traced inputs, which a wrongly folded graph would still get right.
         probes = {name: example.flip(-2) if example.ndim > 1 else example / 2 for name, example in inputs.items()}
         expected = module(**probes)
+    # The exporter notes a stack trace on each node, with this computer's paths in it.
+    ClearMetadataAndDocStringPass()(program.model)
     program.model.metadata_props[stored.METADATA_KEY] = json.dumps(stored.stamp("model", about))
     content = program.model_proto.SerializeToString()
     session = _start_session(content, f"{path}: not written, as onnxruntime cannot run this model")

@@ -6,7 +6,7 @@ from torch import nn
 
 from ppgeo import stored
 from ppgeo.encoders import small
-from ppgeo.encoders.encoder import OWN_MEAN, OWN_STD, Encoder, EncoderSpec, Freeze, create_backbone
+from ppgeo.encoders.encoder import OWN_MEAN, OWN_STD, Encoder, EncoderSpec, Freeze, blank_classifier, create_backbone
 from ppgeo.encoders.models import load_weights, read_model
 from ppgeo.errors import UserError, first_line
 from ppgeo.files import StrPath
@@ -49,7 +49,11 @@ def encoder_of(model: stored.TensorFile) -> Encoder:
         encoder = Encoder(EncoderSpec.from_json(model.description["encoder"]))
         encoder.recordings = list(model.description.get("recordings", []))
         prefix = ENCODER_PREFIXES.get(model.description["kind"], "encoder.backbone.")
-    load_weights(encoder.backbone, stored.under(prefix, model.tensors), model.path, "encoder")
+    weights = stored.under(prefix, model.tensors)
+    if weights.keys() - encoder.backbone.state_dict().keys():  # An export has a classifier too.
+        classifier = blank_classifier(encoder.spec, encoder.backbone)
+        weights = {name: tensor for name, tensor in weights.items() if name not in classifier}
+    load_weights(encoder.backbone, weights, model.path, "encoder")
     return encoder
 
 
