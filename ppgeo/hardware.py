@@ -4,8 +4,11 @@ import ctypes
 import os
 import platform
 from contextlib import AbstractContextManager
-from typing import Literal, TypeVar
+from functools import cache
+from pathlib import Path
+from typing import Literal, TypeVar, cast
 
+import psutil  # type: ignore[import-untyped]
 import torch
 from torch import nn
 
@@ -21,15 +24,44 @@ def default_device() -> torch.device:
 
 
 def mixed_precision() -> Precision:
-    """A 16-bit format only where the hardware has it: emulation is slower than float32."""
+    """Returns the format that the user chose, or else a 16-bit one if the hardware has it: emulation is slow."""
     choice = os.environ.get("PPGEO_PRECISION", "auto")
     require(choice in ("auto", "float32"), f"PPGEO_PRECISION is '{choice}'; it must be auto or float32")
     if choice == "float32":
         return "no"
+    if chosen := _precision_from_accelerate():
+        return chosen
     if torch.cuda.is_available():
         generation = torch.cuda.get_device_capability()[0]
         return "bf16" if generation >= 8 else "fp16" if generation == 7 else "no"
     return "bf16" if torch.cpu._is_avx512_bf16_supported() else "no"
+
+
+def _precision_from_accelerate() -> Precision | None:
+    """Returns the `--mixed_precision` given to accelerate, or None if none was."""
+    asked = os.environ.get("ACCELERATE_MIXED_PRECISION")
+    if asked is None or (asked == "no" and _launched_without_precision()):
+        return None
+    require(asked in ("no", *_FORMATS), f"--mixed_precision {asked}: must be no, bf16 or fp16")
+    require(asked != "fp16" or torch.cuda.is_available(), "--mixed_precision fp16: needs a CUDA GPU; use bf16 or no")
+    return cast(Precision, asked)
+
+
+@cache
+def _launched_without_precision() -> bool:
+    """Returns whether `accelerate launch` started this process with neither that option nor a configuration file.
+
+    It then passes on "no", as if the user had asked for it. Only its command line tells the two apart.
+    """
+    from accelerate.commands.config.config_args import default_config_file
+
+    for parent in psutil.Process().parents():
+        words = parent.as_dict(["cmdline"])["cmdline"] or []
+        if any(Path(word).name.startswith("accelerate") for word in words):
+            options = {word.removeprefix("--").replace("-", "_").partition("=")[0] for word in words}
+            has_default_file = Path(default_config_file).is_file() and "cpu" not in options
+            return not (has_default_file or options & {"mixed_precision", "config_file"})
+    return False
 
 
 def autocast(device: torch.device) -> AbstractContextManager[object]:
