@@ -53,9 +53,8 @@ class GeometryTask(Task):
                 if self.model.depth.guided:
                     loss = loss + SCALE_WEIGHT * ground.scale_loss()
             if not self.training:
-                metrics |= health_metrics(
-                    disparities[0], camera, batch, (motion * units)[..., 1], (by_network * units)[..., 1]
-                )
+                network_yaw = (by_network * units)[..., 1]
+                metrics |= health_metrics(disparities[0], camera, batch, network_yaw, self.model.uses_tracks)
         return loss, metrics
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ppgeo.datasets.framing import FIELD_OF_VIEW_DEGREES
+from ppgeo.pose.guidance import solved_share
 from ppgeo.pretrain.ground import Ground, mean_over
 from ppgeo.training.order import Batch
 from ppgeo.training.task import Metrics
@@ -13,6 +14,9 @@ from ppgeo.training.task import Metrics
 MIN_STEPS_TO_JUDGE = 200
 MIN_YAW_SPREAD = 0.003
 """In image widths a pair. Below it the footage has no turns to judge rotation by."""
+MAX_BAD_NETWORK_SHARE = 0.5
+"""The most that a teacher's motion may come from a pose network that has learnt no rotation."""
+NO_ROTATION = "no rotation was learnt by the pose network (train longer, with --recipe guided, on footage with turns)"
 
 
 def yaw_moments(predicted: Tensor, solved: Tensor, weight: Tensor, prefix: str = "") -> Metrics:
@@ -31,14 +35,22 @@ def yaw_figures(means: dict[str, float], prefix: str = "") -> dict[str, float]:
     }
 
 
-def health_metrics(disparity: Tensor, camera: Tensor, batch: Batch, yaw: Tensor, network_yaw: Tensor) -> Metrics:
-    """`yaw` (B, T - 1) is what the model uses, in view units; `network_yaw` is the pose network's own."""
+def health_metrics(disparity: Tensor, camera: Tensor, batch: Batch, network_yaw: Tensor, uses_tracks: bool) -> Metrics:
+    """Returns the means over a batch from which `health_figures` are made.
+
+    Args:
+        disparity: The depth network's output, shape (B, 1, H, W).
+        camera: The model's cameras, shape (B, 4).
+        batch: The clips that they were predicted for.
+        network_yaw: The pose network's own yaw in view units, shape (B, T - 1).
+        uses_tracks: Whether the model prefers the motion solved from tracks to the pose network's.
+    """
     ground, solved = Ground(disparity, batch), batch["guide"][..., 1]
     nearness, mask = ground.log_nearness, ground.mask
     stretch = camera[:, 0] / camera[:, 1] * batch["camera"][:, 1] / batch["camera"][:, 0]
     return {
-        **yaw_moments(yaw, solved, batch["confidence"]),
         **yaw_moments(network_yaw, solved, batch["confidence"], "network_"),
+        "network_share": 1 - uses_tracks * solved_share(batch["confidence"]).mean(),
         "depth_spread": mean_over((nearness - mean_over(nearness, mask)[..., None, None]).abs(), mask).mean(),
         "road_nearer_share": (ground.road_level() > ground.horizon_level()).float().mean(),
         "field_of_view": torch.rad2deg(2 * torch.atan(0.5 / camera[:, 0])).mean(),
@@ -47,8 +59,8 @@ def health_metrics(disparity: Tensor, camera: Tensor, batch: Batch, yaw: Tensor,
 
 
 def health_figures(means: dict[str, float]) -> dict[str, float]:
-    names = ("depth_spread", "road_nearer_share", "field_of_view", "pixel_stretch")
-    return yaw_figures(means) | yaw_figures(means, "network_") | {name: means[name] for name in names if name in means}
+    names = ("network_share", "depth_spread", "road_nearer_share", "field_of_view", "pixel_stretch")
+    return yaw_figures(means, "network_") | {name: means[name] for name in names if name in means}
 
 
 def find_encoder_faults(figures: dict[str, float]) -> list[str]:
@@ -65,11 +77,18 @@ def find_faults(figures: dict[str, float]) -> list[str]:
         "the road is farther away than the horizon (check the crop and the mask in the ingest report)": (
             figures["road_nearer_share"] < 0.7
         ),
-        "no rotation was learnt (train longer, with --recipe guided, on footage with turns)": (
-            figures.get("yaw_correlation", 1) < 0.5 or figures.get("yaw_slope", 1) < 0.3
-        ),
+        NO_ROTATION: figures.get("network_yaw_correlation", 1) < 0.5 or figures.get("network_yaw_slope", 1) < 0.3,
         "the camera is implausible (use --recipe guided, and give ingest a --camera)": (
             not low <= figures["field_of_view"] <= high or figures["pixel_stretch"] > 2.5
         ),
     }
     return [fault for fault, failed in checks.items() if failed]
+
+
+def find_teacher_faults(figures: dict[str, float]) -> list[str]:
+    """Returns those of `find_faults` that would mislead stage 2.
+
+    A poor pose network does little harm where the teacher takes its motion from the tracks.
+    """
+    relies_on_network = figures["network_share"] > MAX_BAD_NETWORK_SHARE
+    return [fault for fault in find_faults(figures) if fault != NO_ROTATION or relies_on_network]

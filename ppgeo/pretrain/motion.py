@@ -68,7 +68,8 @@ class MotionTask(Task):
         predicted = self.model(shown.contiguous(memory_format=torch.channels_last)).unflatten(0, (len(clips), -1))
         with float32(clips.device):
             units = view_units(batch["camera"], clips.shape[-2:])[:, None]
-            motion = (predicted - bent) * (batch["seconds"][..., None] / self.gap) / (units if recipe.prior else 1)
+            in_view_units = predicted if recipe.prior else predicted * units
+            motion = (in_view_units - bent) * (batch["seconds"][..., None] / self.gap) / units
             loss, metrics = clip_loss(
                 batch, clips, [batch["disparity"]], motion, batch["camera"], recipe.track_weight, smooth=False
             )

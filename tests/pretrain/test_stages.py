@@ -11,9 +11,10 @@ from ppgeo import stored
 from ppgeo.datasets.clips import Clips
 from ppgeo.datasets.shards import Shards
 from ppgeo.encoders.models import read_model
+from ppgeo.pose.camera import view_units
 from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.geometry import GeometryTask
-from ppgeo.pretrain.health import find_encoder_faults, find_faults, health_figures, health_metrics
+from ppgeo.pretrain.health import find_encoder_faults, find_faults, find_teacher_faults, health_figures, health_metrics
 from ppgeo.pretrain.motion import MotionTask, _bend
 from ppgeo.pretrain.recipes import GUIDED
 from ppgeo.pretrain.start import Start, stored_geometry
@@ -63,7 +64,7 @@ def test_each_health_check_can_fail(shards):
     road, yaw = torch.linspace(0.01, 0.3, 64).view(64, 1).expand(10, 1, 64, 128), batch["guide"][..., 1]
 
     def faults(disparity=road, camera=batch["camera"], yaw=yaw):
-        metrics = health_metrics(disparity, camera, batch, yaw, yaw)
+        metrics = health_metrics(disparity, camera, batch, yaw, uses_tracks=True)
         return " ".join(find_faults(health_figures({name: float(value) for name, value in metrics.items()})))
 
     assert faults() == ""
@@ -139,3 +140,42 @@ def test_a_bent_road_leads_where_the_added_yaw_turns():
     far, near = (64 - bent[:, 0, row].argmax(1) for row in (4, 63))
     # A positive yaw of `next_from_current` is a left turn.
     assert np.corrcoef(far, motion[:, 0, 1])[0, 1] > 0.98 and far.abs().sum() > 2 * near.abs().sum()
+
+
+def test_a_bend_is_taken_back_in_the_unit_that_the_network_predicts(tmp_path, run, shards, monkeypatch):
+    data = Shards(shards)
+    teacher = Teacher(stored_geometry(read_model(run, "geometry"), data.recordings), (64, 128), 2, 1, tmp_path)
+    batch = teacher.annotate(Clips(data, 2).read([5, 9]))
+    units = view_units(batch["camera"], (64, 128))
+
+    def loss(prior, yaw):
+        """Of a network that sees a bend of `yaw` view units exactly."""
+        bend = torch.tensor([0, yaw, 0, 0, 0, 0]).expand(2, 1, 6)
+        monkeypatch.setattr("ppgeo.pretrain.motion._bend", lambda images, batch: (images, bend))
+        network = torch.nn.Module()
+        network.forward = lambda images: (batch["motion"][:, 0] * units + bend[:, 0]) / (1 if prior else units)
+        task = MotionTask(network, teacher, replace(GUIDED, prior=prior, flips=False), data.recordings[0].gap, 0)
+        return task(batch)[0].item()
+
+    assert [loss(True, 0.1), loss(False, 0.1), loss(False, 0.0)] == pytest.approx([loss(True, 0.0)] * 3, rel=1e-3)
+
+
+def test_an_all_zero_pose_network_fails_the_rotation_check(run, shards):
+    data = Shards(shards)
+    geometry = stored_geometry(read_model(run, "geometry"), data.recordings)
+    for parameter in geometry.pose.parameters():
+        torch.nn.init.zeros_(parameter)
+    task = GeometryTask(geometry, GUIDED, data.recordings, 0).eval()
+    batch = Clips(data, 3).read(range(0, 100, 10))
+
+    def figures(confidence):
+        loss, metrics = task(batch | {"confidence": confidence})
+        return task.summarise({name: value.item() for name, value in (metrics | {"loss": loss}).items()})
+
+    tracked = figures(batch["confidence"])
+    assert "no rotation" in " ".join(find_faults(tracked))
+    # Stage 2 is only misled where the teacher has to ask that network.
+    assert "no rotation" not in " ".join(find_teacher_faults(tracked))
+    assert "no rotation" in " ".join(find_teacher_faults(figures(batch["confidence"] * 0.1)))
+    geometry.uses_tracks = False
+    assert "no rotation" in " ".join(find_teacher_faults(figures(batch["confidence"])))
