@@ -17,9 +17,30 @@ def _run_1(content: Json) -> Json:
     return content
 
 
+def _add_travel_point(recording: Json) -> Json:
+    """Before version 3, the camera's centre stood for the point of travel."""
+    camera = recording["camera"]
+    return recording | {"travel": {"column": camera["cx"], "horizon": camera["cy"]}}
+
+
+def _add_travel_points(content: Json) -> Json:
+    if "recordings" in content:
+        content["recordings"] = [_add_travel_point(recording) for recording in content["recordings"]]
+    return content
+
+
+def _shards_2(content: Json) -> Json:
+    is_manifest = "recordings" in content  # Otherwise it is the file of one recording.
+    return _add_travel_points(content) if is_manifest else _add_travel_point(content)
+
+
 def _unchanged(content: Json) -> Json:
     return content
 
 
-STEPS: dict[str, list[Callable[[Json], Json]]] = {"shards": [_unchanged], "run": [_run_1], "model": [_unchanged]}
+STEPS: dict[str, list[Callable[[Json], Json]]] = {
+    "shards": [_unchanged, _shards_2],
+    "run": [_run_1, _unchanged],
+    "model": [_unchanged, _add_travel_points],
+}
 """For each kind, from version 1 to 2 and so on."""

@@ -31,6 +31,7 @@ class Clips:
         guide       (B, T - 1, 5)             confidence  (B, T - 1)
         seconds     (B, T - 1)                camera      (B, 4) fx, fy, cx, cy as ingested
         recording   (B,)                      frame       (B, T) numbers of the frames
+        travel      (B, 2) the column and the horizon of the `TravelPoint`
         """
         starts, clips = zip(*map(self._intact, numbers), strict=True)
         owners = [self.shards.owner(start) for start in starts]
@@ -43,6 +44,7 @@ class Clips:
             "confidence": [[sample.row["confidence"] for sample in clip[:-1]] for clip in clips],
             "seconds": np.abs(np.diff([[sample.row["time"] for sample in clip] for clip in clips])).astype("f4"),
             "camera": np.array([astuple(self.shards.recordings[owner].camera) for owner in owners], "f4"),
+            "travel": np.array([astuple(self.shards.recordings[owner].travel) for owner in owners], "f4"),
             "recording": owners,
             "frame": np.add.outer(starts, range(self.length)),
         }

@@ -11,6 +11,7 @@ from ppgeo import stored
 from ppgeo.datasets.arrays import Array, Size
 from ppgeo.datasets.framing import Camera, Framing
 from ppgeo.datasets.index import INDEX_NAME, parse_index
+from ppgeo.datasets.travel import TravelPoint
 from ppgeo.errors import require
 from ppgeo.files import StrPath, existing
 
@@ -27,6 +28,8 @@ class Recording:
     framing: Framing
     camera: Camera
     """For the stored, cropped frames."""
+    travel: TravelPoint
+    """In the same frames."""
     focal_source: str
     gap: float
     backwards: bool
@@ -44,6 +47,7 @@ class Recording:
         parts: stored.Json = {
             "framing": Framing.from_json(content["framing"]),
             "camera": Camera.from_json(content["camera"]),
+            "travel": TravelPoint.from_json(content["travel"]),
         }
         recording = cls(**(content | parts))
         # These become paths, which must stay inside the folder.

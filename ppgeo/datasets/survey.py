@@ -16,6 +16,7 @@ from ppgeo.datasets.framing import Box, Camera, Framing, crop_around_horizon
 from ppgeo.datasets.images import resize_mask, size_of, to_gray
 from ppgeo.datasets.spool import FrameSpool
 from ppgeo.datasets.tracks import track, tracking_image, tracking_size
+from ppgeo.datasets.travel import TravelPoint
 
 SURVEY_FPS = 10.0
 SURVEY_WIDTH = 428
@@ -33,8 +34,9 @@ class Survey:
     picture: Box
     """The frame without its black bars."""
     camera: Camera
-    """For the whole frame. Unless given, its centre is the point of travel, which lies on the horizon."""
-    horizon: float
+    """For the whole frame. Unless given, its centre is the point of travel."""
+    travel: TravelPoint
+    """In the whole frame."""
     mask: Image
     """For the whole frame, at a small size: 0 on fixtures and bars, 255 on the scene."""
     moving: bool = False
@@ -46,7 +48,7 @@ class Survey:
     """The scene recedes, as in a rear camera."""
 
     def framing(self, frame_size: Size, size: Size) -> Framing:
-        return Framing(frame_size, crop_around_horizon(self.picture, self.horizon, frame_size, size), size)
+        return Framing(frame_size, crop_around_horizon(self.picture, self.travel.horizon, frame_size, size), size)
 
 
 def working_width(size: Size, crop: Box | None = None) -> int:
@@ -68,7 +70,7 @@ def survey(spool: FrameSpool, picture: Box | None = None, calibration: Camera | 
     probe = _Probe(spool, picture)
     middle = (picture.left + picture.width / 2, picture.top + picture.height / 2)
     assumed = Camera.with_square_pixels(ASSUMED_FOCAL * picture.width, middle, spool.size)
-    result = Survey(picture, calibration or assumed, (calibration or assumed).cy, probe.frame_mask())
+    result = Survey(picture, calibration or assumed, TravelPoint.at_centre(calibration or assumed), probe.frame_mask())
     if calibration:
         result = replace(result, focal_source="given")
 
@@ -92,11 +94,12 @@ def survey(spool: FrameSpool, picture: Box | None = None, calibration: Camera | 
     if len(tracks):
         camera = _aim(tracks, camera, probe.size)
         focal = None if calibration else _estimate_focal(tracks, camera, probe.size)
-    centre = (picture.left + camera.cx * picture.width, picture.top + camera.cy * picture.height)
+    travel = TravelPoint.at_centre(camera).uncropped(picture)
+    centre = (travel.column, travel.horizon)
     return replace(
         result,
         camera=calibration or Camera.with_square_pixels((focal or ASSUMED_FOCAL) * picture.width, centre, spool.size),
-        horizon=centre[1],
+        travel=travel,
         mask=probe.frame_mask(),
         moving=True,
         focal_source="estimated" if focal else result.focal_source,

@@ -8,9 +8,10 @@ import numpy as np
 
 from ppgeo.datasets.arrays import Array, Image, Size
 from ppgeo.datasets.footage.base import Footage, Frame
-from ppgeo.datasets.framing import Box, Camera, Framing, parse_camera, parse_crop, same_mount
+from ppgeo.datasets.framing import Box, Camera, Framing, parse_camera, parse_crop
 from ppgeo.datasets.images import resize_mask
 from ppgeo.datasets.survey import glance, working_width
+from ppgeo.datasets.travel import TravelPoint
 from ppgeo.stored import Json, TensorFile, reading
 
 
@@ -20,12 +21,17 @@ class View:
     framing: Framing
     camera: Camera
     """For the cropped frames."""
-    horizon: float
-    """As a share of their height."""
+    travel: TravelPoint
+    """In the cropped frames."""
     mask: Array
     """Bool, at the network's size: false on fixtures."""
     gap: float
     """Seconds between frames that the pose network is used to."""
+
+    @property
+    def horizon(self) -> float:
+        """As a share of the cropped frames' height."""
+        return self.travel.horizon
 
     def frames(self, width: int | None = None) -> Iterator[Frame]:
         """All raw frames, `width` pixels wide or as wide as the network needs."""
@@ -53,21 +59,21 @@ def view_for(
     box = parse_crop(crop, footage.size, footage.name) if isinstance(crop, str) else crop
     calibration = parse_camera(camera, footage.size, footage.name) if camera else None
     seen = glance(footage, box, calibration)
-    framing, lens, horizon, gap = seen.framing(footage.size, size), seen.camera, seen.horizon, seen.gap
+    framing, lens, travel, gap = seen.framing(footage.size, size), seen.camera, seen.travel, seen.gap
     identifier = footage.fingerprint()
     for recording in sorted(known, key=lambda recording: recording["id"] != identifier):
         theirs = Framing.from_json(recording["framing"])
         their_lens = Camera(**recording["camera"]).uncropped(theirs.crop)
-        alike = not seen.moving or same_mount(seen.camera, their_lens, slack=4 if recording["cropped_by_user"] else 1.5)
+        their_travel = TravelPoint.from_json(recording["travel"]).uncropped(theirs.crop)
+        slack = 4 if recording["cropped_by_user"] else 1.5
+        alike = not seen.moving or seen.travel.same_mount(their_travel, slack)
         if recording["id"] == identifier or (alike and theirs.fits(footage.size)):
             framing = Framing(footage.size, theirs.crop, size)
             lens = lens if calibration else their_lens
-            horizon = horizon if seen.moving else their_lens.cy
+            travel = travel if seen.moving else their_travel
             gap = recording["gap"] if recording["id"] == identifier or not seen.moving else gap
             break
     if box:
         framing = Framing(footage.size, box, size)
     mask = resize_mask(framing.crop.cut(seen.mask), size) > 0
-    return View(
-        footage, framing, lens.cropped(framing.crop), (horizon - framing.crop.top) / framing.crop.height, mask, gap
-    )
+    return View(footage, framing, lens.cropped(framing.crop), travel.cropped(framing.crop), mask, gap)

@@ -1,5 +1,6 @@
 """Depth for the frames of a recording."""
 
+import math
 from collections import deque
 from typing import Self
 
@@ -66,7 +67,8 @@ class DepthPredictor:
 def _road_ahead(view: View) -> tuple[Array, Array]:
     """Pixels (H, W) most likely to show the road, and how far each row's ray falls for a unit of depth (H, 1)."""
     height, width = view.framing.size
-    drop = (((np.arange(height) + 0.5) / height - view.horizon) / view.camera.fy)[:, None]
-    aside = np.abs((np.arange(width) + 0.5) / width - view.camera.cx) / view.camera.fx
+    pitch = math.atan(view.travel.heading(view.camera)[1])
+    drop = (((np.arange(height) + 0.5) / height - view.horizon) / view.camera.fy)[:, None] * math.cos(pitch)
+    aside = np.abs((np.arange(width) + 0.5) / width - view.travel.column) / view.camera.fx
     lane = view.mask & (aside < 0.8 * drop)
     return lane & (drop > 0.5 * (drop * lane).max()), drop

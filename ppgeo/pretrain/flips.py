@@ -17,6 +17,11 @@ def _mirror_tracks(tracks: Tensor) -> Tensor:
     return torch.stack([1 - first_x, first_y, 1 - second_x, second_y], -1)
 
 
+def _mirror_travel(travel: Tensor) -> Tensor:
+    column, horizon = travel.unbind(-1)
+    return torch.stack([1 - column, horizon], -1)
+
+
 _MIRRORS: dict[str, Callable[[Tensor], Tensor]] = {
     "frames": lambda frames: frames.flip(-2),
     "mask": lambda mask: mask.flip(-1),
@@ -25,6 +30,7 @@ _MIRRORS: dict[str, Callable[[Tensor], Tensor]] = {
     "guide": mirror_guide,
     "motion": mirror,
     "camera": mirror_camera,
+    "travel": _mirror_travel,
 }
 
 

@@ -25,8 +25,9 @@ class Ground:
         height, width = self.log_nearness.shape[1:]
         x, y = pixel_centres((height, width), disparity.device)
         self.mask = batch["mask"][:, 1::2, 1::2]
-        self.below = y - batch["camera"][:, 3, None, None]
-        self.ahead = self.mask & ((x - batch["camera"][:, 2, None, None]).abs() < 0.15)
+        column, horizon = batch["travel"][:, None, None].unbind(-1)
+        self.below = y - horizon
+        self.ahead = self.mask & ((x - column).abs() < 0.15)
         self.road = self.ahead & (self.below > 0.7 * (self.below * self.ahead).amax((1, 2), keepdim=True))
 
     def road_level(self) -> Tensor:

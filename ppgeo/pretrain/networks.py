@@ -82,6 +82,7 @@ class Geometry(nn.Module):
                     "camera": asdict(
                         replace(recording.camera, fx=recording.camera.fx * zoom, fy=recording.camera.fy * zoom)
                     ),
+                    "travel": asdict(recording.travel),
                     "gap": recording.gap,
                     "cropped_by_user": bool(recording.options["crop"]),
                 }

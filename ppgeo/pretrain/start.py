@@ -7,7 +7,7 @@ from statistics import median
 from torch import nn
 
 from ppgeo import stored
-from ppgeo.datasets.framing import Camera, Framing, same_mount
+from ppgeo.datasets.framing import Camera, Framing
 from ppgeo.datasets.manifest import Recording
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder, EncoderSpec, require_known
@@ -115,12 +115,13 @@ def _recording_cameras(recordings: list[Recording], file: stored.TensorFile | No
                     Camera.from_json(known["camera"]).uncropped(Framing.from_json(known["framing"]).crop).fx
                 )
     cameras = [recording.camera.uncropped(recording.framing.crop) for recording in recordings]
+    points = [recording.travel.uncropped(recording.framing.crop) for recording in recordings]
     leaders, lenses, measured = list[int](), list[int](), defaultdict[int, list[float]](list)
     for number, (recording, camera) in enumerate(zip(recordings, cameras, strict=True)):
         alike = (
             i
             for i in leaders
-            if recordings[i].framing.fits(recording.framing.frame_size) and same_mount(cameras[i], camera)
+            if recordings[i].framing.fits(recording.framing.frame_size) and points[i].same_mount(points[number])
         )
         lenses.append(next(alike, number))
         if lenses[-1] == number:

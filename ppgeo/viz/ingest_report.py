@@ -56,7 +56,8 @@ def _sheet(recording: Recording, folder: Path) -> Image:
         inside = recording.framing.crop.cut(frame)
         masked = resize(mask, size_of(inside))[..., 0] < 128
         inside[masked] = inside[masked] // 2 + np.array([127, 0, 0], np.uint8)
-        inside[min(int(recording.camera.cy * len(inside)), len(inside) - 1)] = (255, 220, 0)
+        horizon_row = np.clip(int(recording.travel.horizon * len(inside)), 0, len(inside) - 1)
+        inside[horizon_row] = (255, 220, 0)
         rows, columns = recording.framing.crop.slices(size_of(frame))
         cv2.rectangle(frame, (columns.start, rows.start), (columns.stop - 1, rows.stop - 1), (0, 255, 80), 2)
     return np.vstack([np.hstack(frames[: SHEET_FRAMES // 2]), np.hstack(frames[SHEET_FRAMES // 2 :])])

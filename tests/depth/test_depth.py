@@ -5,6 +5,7 @@ import torch
 from ppgeo.datasets.footage.video import Video
 from ppgeo.datasets.framing import Box, Framing
 from ppgeo.datasets.images import save
+from ppgeo.datasets.travel import TravelPoint
 from ppgeo.datasets.truth import read_kitti_split
 from ppgeo.datasets.view import View
 from ppgeo.depth.metrics import depth_metrics, scored_pixels
@@ -36,7 +37,9 @@ def test_the_camera_height_gives_metres(drive, video):
             return [(1 / relative - 1 / MAX_DEPTH) / (1 / MIN_DEPTH - 1 / MAX_DEPTH)]
 
     framing = Framing(drive.size, Box(), drive.size)
-    view = View(Video(video), framing, drive.camera, drive.camera.cy, np.ones(drive.size, bool), 0.1)
+    view = View(
+        Video(video), framing, drive.camera, TravelPoint.at_centre(drive.camera), np.ones(drive.size, bool), 0.1
+    )
     assert DepthPredictor(Oracle(), view, camera_height=1.5)(image[None])[0] == pytest.approx(depth, rel=0.01)
 
 

@@ -118,7 +118,7 @@ def test_the_loss_in_parts_and_its_gradients_equal_the_loss_at_once(shards, monk
 
 def test_a_car_must_stand_on_the_road(drive):
     empty, true = (torch.tensor(drive.render(0, *cars)[1])[None, None] for cars in ((), [drive.lead_car(0)]))
-    batch = {"mask": torch.ones(1, *drive.size, dtype=torch.bool), "camera": torch.tensor([astuple(drive.camera)])}
+    batch = {"mask": torch.ones(1, *drive.size, dtype=torch.bool), "travel": torch.tensor([astuple(drive.camera)[2:]])}
     standing, hole, hovering = (
         Ground(1 / torch.where(true < empty, factor * true, true) - 0.001, batch).standing_loss()
         for factor in (1, 50, 0.5)

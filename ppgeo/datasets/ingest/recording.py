@@ -50,6 +50,7 @@ def ingest_recording(
         seen = survey(spool.fill(decoded()), crop, calibration)
         crop = (crop or seen.framing(footage.size, size).crop).snapped(spool.size)
         framing, camera, mask = Framing(footage.size, crop, size), seen.camera.cropped(crop), crop.cut(seen.mask)
+        travel = seen.travel.cropped(crop)
         stride = max(1, round((1 / config.fps if config.fps else seen.gap) / spool.interval))
         # A second chain, half a gap later, doubles what small footage has to show.
         phases = sorted({0, 0 if config.fps else stride // 2})
@@ -76,6 +77,7 @@ def ingest_recording(
         name=footage.name,
         framing=framing,
         camera=camera,
+        travel=travel,
         focal_source=seen.focal_source,
         gap=gap,
         backwards=seen.backwards,
