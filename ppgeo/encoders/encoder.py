@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 import timm
 import torch
+from timm.layers.helpers import to_2tuple
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -85,7 +86,7 @@ class Encoder(nn.Module):
         require(hasattr(backbone, "forward_intermediates"), f"timm's {spec.name} does not give feature maps")
         self.backbone: Any = backbone
         self.width: int = backbone.feature_info[-1]["num_chs"]
-        self.patch: int = getattr(getattr(backbone, "patch_embed", None), "patch_size", (1,))[0]
+        self.patch: int = to_2tuple(getattr(getattr(backbone, "patch_embed", None), "patch_size", 1))[0]
         fixed = backbone.pretrained_cfg.get("fixed_input_size") and not getattr(backbone, "dynamic_img_size", False)
         self.only_size: tuple[int, ...] | None = tuple(backbone.pretrained_cfg["input_size"][1:]) if fixed else None
         self.recordings: list[Json] = []
@@ -146,7 +147,8 @@ class Encoder(nn.Module):
 
     def _early_modules(self) -> list[nn.Module]:
         """From the stem to the end of the first stage: layer1 of a ResNet, the first block of a transformer."""
-        stages = [info["module"] for info in self.backbone.feature_info]
+        known = dict(self.backbone.named_modules())  # HRNet lists stages that are not modules.
+        stages = [info["module"] for info in self.backbone.feature_info if info["module"] in known]
         stem = stem_name(self.backbone).split(".")[0]
         last = next(
             (stage for stage in stages if any(p.ndim > 1 for p in self._parameters_of(stage)) and stage != stem), stem

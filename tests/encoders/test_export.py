@@ -23,7 +23,9 @@ def assert_same_features(found, expected):
     assert (found - expected).abs().max() < 1e-4 * expected.abs().max()
 
 
-@pytest.mark.parametrize("name", ["resnet18", "convnext_atto", "mobileone_s0", "levit_128s", "small_cnn"])
+@pytest.mark.parametrize(
+    "name", ["resnet18", "convnext_atto", "mobileone_s0", "levit_128s", "xcit_nano_12_p16_224", "small_cnn"]
+)
 @pytest.mark.parametrize(("save", "suffix"), [(save_safetensors, ".safetensors"), (save_state_dict, ".pt")])
 def test_an_export_loads_in_ppgeo_and_in_timm(tmp_path, name, save, suffix):
     encoder = random_encoder(name)

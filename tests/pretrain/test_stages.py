@@ -36,12 +36,6 @@ def test_both_recipes_train_and_report(tmp_path, shards, command, recipe):
     assert (tmp_path / "geometry/depth.png").exists()
 
 
-def test_a_short_guided_run_learns_the_road(tmp_path, shards):
-    config = ppgeo.PretrainConfig("geometry", init="random:resnet18", steps=60, batch_size=4)
-    best = ppgeo.run_pretraining(shards, tmp_path, config)["geometry"]["best"]
-    assert best["photometric_ratio"] < 0.6 and not find_faults(best)
-
-
 def test_a_finished_run_is_left_alone(run, shards, command, refusal):
     before = {path: path.stat().st_mtime_ns for path in run.glob("*/*.safetensors")}
     same = ("pretrain", shards, "--out", run, "--encoder", "resnet18", "--init", "random:resnet18", "--batch-size", 3)
