@@ -13,9 +13,11 @@ from ppgeo.datasets.footage.bag import bag_cameras, bags_among
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES, ImageSequence, frame_times, is_depth_map, time_in_name
 from ppgeo.datasets.footage.video import VIDEO_SUFFIXES, Video
+from ppgeo.datasets.logs.clock import clock_seconds
 from ppgeo.datasets.logs.find import candidates
+from ppgeo.datasets.logs.listing import Listing
 from ppgeo.datasets.logs.sheet import TABLE_SUFFIXES
-from ppgeo.datasets.logs.table import clock_seconds, read_table
+from ppgeo.datasets.logs.table import read_table
 from ppgeo.datasets.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES
 from ppgeo.errors import UserError, require
 from ppgeo.files import StrPath, existing, walk
@@ -23,13 +25,19 @@ from ppgeo.files import StrPath, existing, walk
 _KITTI_CAMERAS = ("image_02", "image_2", "image_00", "image_0", "image_03", "image_3", "image_01", "image_1")
 
 
-def find_recordings(path: Path, topic: str | None = None) -> Iterator[Footage | UserError]:
-    """The recordings at or under `path`, and an error for each bag that has none. Stray files are passed over."""
+def find_recordings(
+    path: Path, topic: str | None = None, listing: Listing | None = None
+) -> Iterator[Footage | UserError]:
+    """The recordings at or under `path`, and an error for each bag that has none. Stray files are passed over.
+
+    Calls for many paths share a `listing`, so that their folder is read once.
+    """
     if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
         yield Video(path)
         return
     path, claimed = unpacked(path), set[Path]()
-    for read in candidates(path, {}, images_only=True):
+    listing = listing or Listing()
+    for read in candidates(path, {}, images_only=True, listing=listing):
         with suppress(UserError):  # Its images may still be found below.
             footage = read().footage
             claimed |= {file.parent for file in footage.files()}
@@ -46,9 +54,7 @@ def find_recordings(path: Path, topic: str | None = None) -> Iterator[Footage | 
             yield from (_sequence(folder, series) for series in _series(images, explicit=path in (folder, images[0])))
         if path.is_file() and not (images or bags or claimed):
             # A table may name its video; anything else may be a video with an unusual name.
-            siblings = (
-                file for file in folder.iterdir() if file.stem == path.stem and file.suffix.lower() in VIDEO_SUFFIXES
-            )
+            siblings = (file for file in listing.same_stem(path) if file.suffix.lower() in VIDEO_SUFFIXES)
             yield Video(next(siblings, path) if path.suffix.lower() in TABLE_SUFFIXES else path)
 
 
@@ -96,9 +102,9 @@ def _sequence(folder: Path, images: list[Path]) -> ImageSequence:
         images = sorted(images, key=lambda image: time_in_name(image) or 0)
         stamps = [time_in_name(image) for image in images]
     for file in (place / name for place in (folder, folder.parent) for name in ("timestamps.txt", "times.txt")):
-        if file.is_file() and len((table := read_table(file)).rows) == len(images):
+        if file.is_file() and (table := read_table(file)).length == len(images):
             stamps = [
-                clock_seconds(" ".join(row)) if ":" in row[-1] else table.number(".".join(row)) for row in table.rows
+                clock_seconds(" ".join(row)) if ":" in row[-1] else table.number(".".join(row)) for row in table.rows()
             ]
             break
     return ImageSequence(folder if len(images) > 1 else images[0], images, frame_times(stamps))

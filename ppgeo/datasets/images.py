@@ -1,12 +1,29 @@
 """Single images: resizing, decoding and encoding."""
 
+import io
 from pathlib import Path
+from typing import BinaryIO
 
 import cv2
 import numpy as np
+from PIL.BmpImagePlugin import BmpImageFile
+from PIL.ImageFile import ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.PngImagePlugin import PngImageFile
+from PIL.PpmImagePlugin import PpmImageFile
+from PIL.TiffImagePlugin import TiffImageFile
+from PIL.WebPImagePlugin import WebPImageFile
 
 from ppgeo.datasets.arrays import Image, Size
+from ppgeo.errors import UserError
 from ppgeo.files import atomic
+
+MAX_SIDE = 8192
+_FORMATS = (JpegImageFile, PngImageFile, BmpImageFile, PpmImageFile, TiffImageFile, WebPImageFile)
+
+
+class ImageTooLarge(UserError):
+    """An image with over `MAX_SIDE` pixels on a side. A small file can hold one that fills the memory."""
 
 
 def interpolation(source: int, target: int) -> int:
@@ -52,10 +69,43 @@ def to_rgb(image: Image) -> Image:
     return image if image.shape[2:] == (3,) else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
 
 
-def decode(data: bytes, gray: bool = False) -> Image | None:
-    """RGB (H, W, 3) or `gray` (H, W); None if `data` is not an image."""
-    mode = cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR_RGB
-    return cv2.imdecode(np.frombuffer(data, np.uint8), mode) if data else None
+def check_size(size: Size, name: object) -> None:
+    if max(size) > MAX_SIDE:
+        raise ImageTooLarge(f"{name}: is {size[1]}x{size[0]} pixels; the limit is {MAX_SIDE} on each side")
+
+
+def read_header(stream: BinaryIO) -> ImageFile | None:
+    """Read an image's size and mode, but not its pixels. Return None if `stream` is not an image."""
+    # Not `PIL.Image.open`, which warns about a large image, or fails without giving its size.
+    for image_format in _FORMATS:
+        stream.seek(0)
+        try:
+            return image_format(stream)
+        except (SyntaxError, OSError, ValueError):
+            continue
+    return None
+
+
+def decode(data: bytes, gray: bool = False, name: str = "an image") -> Image | None:
+    """RGB (H, W, 3) or `gray` (H, W); None if `data` is not an image. One that is too large is refused by `name`."""
+    return _decode(io.BytesIO(data), cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR_RGB, name)
+
+
+def decode_file(path: Path, mode: int = cv2.IMREAD_COLOR_RGB) -> Image | None:
+    """Decode in one of OpenCV's modes. Return None for a missing or damaged file, and refuse one that is too large."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as stream:
+        return _decode(stream, mode, str(path))
+
+
+def _decode(stream: BinaryIO, mode: int, name: str) -> Image | None:
+    header = read_header(stream)
+    if header is None:
+        return None
+    check_size((header.height, header.width), name)
+    stream.seek(0)
+    return cv2.imdecode(np.frombuffer(stream.read(), np.uint8), mode)
 
 
 def encode(image: Image, suffix: str = ".jpg", quality: int = 93) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppgeo.datasets.arrays import Array, Image
-from ppgeo.datasets.images import decode
+from ppgeo.datasets.images import ImageTooLarge, decode
 from ppgeo.datasets.index import INDEX_NAME, TRACK_BYTES, is_intact, parse_index
 from ppgeo.datasets.manifest import MANIFEST_NAME, Manifest, Recording
 from ppgeo.datasets.store import open_store
@@ -61,7 +61,8 @@ class Shards:
         self._reported, self._damaged, self._lock = set[str](), set[int](), threading.Lock()
         for contents in self._contents:
             for shard, frames in contents.lost.items():
-                self._count_damage(shard, frames, f"is truncated or missing, which loses {frames} frames")
+                fault = f"is truncated or missing{self.store.refusal(shard)}, which loses {frames} frames"
+                self._count_damage(shard, frames, fault)
 
     def fingerprint(self) -> str:
         described = [
@@ -92,8 +93,8 @@ class Shards:
             shard, start = recording.shards[row["shard"]], int(row["image_offset"])
             data = self.store.read(shard, start, int(row["tracks_offset"]) + TRACK_BYTES - start)
             jpeg, tracks = data[: row["image_bytes"]], data[row["tracks_offset"] - start :]
-            image = decode(jpeg) if is_intact(row, jpeg, tracks) else None
-            if image is None or image.shape[:2] != self.manifest.size:
+            image = self._decode(jpeg) if is_intact(row, jpeg, tracks) else None
+            if image is None:
                 with self._lock:
                     if frame not in self._damaged:
                         self._damaged.add(frame)
@@ -101,6 +102,14 @@ class Shards:
                 return None
             samples.append(Sample(row, image, np.frombuffer(tracks, np.float32).reshape(-1, 4)))
         return samples
+
+    def _decode(self, data: bytes) -> Image | None:
+        """None unless `data` is an image of the size that the manifest states."""
+        try:
+            image = decode(data)
+        except ImageTooLarge:
+            return None
+        return image if image is not None and image.shape[:2] == self.manifest.size else None
 
     def _count_damage(self, shard: str, frames: int, fault: str) -> None:
         self.damaged_frames += frames
@@ -115,14 +124,14 @@ class Shards:
 
     def _whole(self, file: str) -> bytes:
         size = self.store.size(file)
-        require(size, f"{self.name}/{file}: is missing or empty")
+        require(size, f"{self.name}/{file}: is missing or empty{self.store.refusal(file)}")
         return self.store.read(file, 0, size)
 
     def _scan(self, recording: Recording, first_frame: int) -> _Contents:
         index_file, mask_file = recording.member(INDEX_NAME), recording.member("mask.png")
         data, mask = self._whole(index_file), self._whole(mask_file)
-        index, picture = parse_index(data, recording.frames_kept, f"{self.name}/{index_file}"), decode(mask)
-        require(picture is not None and picture.shape[:2] == self.manifest.size, f"{self.name}/{mask_file}: is damaged")
+        index = parse_index(data, recording.frames_kept, f"{self.name}/{index_file}")
+        require(self._decode(mask) is not None, f"{self.name}/{mask_file}: is damaged")
         require(
             np.isin(index["shard"], range(len(recording.shards))).all()
             and ((index["image_offset"] >= 0) & (index["image_offset"] < index["tracks_offset"])).all(),

@@ -17,6 +17,9 @@ class Store(Protocol):
     def read(self, file: str, offset: int, length: int) -> bytes:
         """Fewer bytes if the file ends first."""
 
+    def refusal(self, file: str) -> str:
+        """A remark for messages, if a file that counts as missing may only be forbidden; else empty."""
+
 
 class Folder:
     remote = False
@@ -32,6 +35,9 @@ class Folder:
         with Path(self.name, file).open("rb", buffering=0) as stream:
             stream.seek(offset)
             return stream.read(length)
+
+    def refusal(self, file: str) -> str:
+        return ""
 
 
 def open_store(source: StrPath, cache_gb: float) -> Store:

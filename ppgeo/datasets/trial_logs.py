@@ -2,17 +2,24 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from ppgeo.datasets.arrays import Array
-from ppgeo.datasets.logs.columns import TIME_UNITS, parse_columns, plain, unit_of
+from ppgeo.datasets.logs.clock import read_clock
+from ppgeo.datasets.logs.columns import parse_columns, plain
 from ppgeo.datasets.logs.drive import NotALog
+from ppgeo.datasets.logs.sentinels import find_sentinels
 from ppgeo.datasets.logs.sheet import TABLE_SUFFIXES, Sheet, find_header
-from ppgeo.datasets.logs.table import clock_seconds, read_table
-from ppgeo.datasets.trials import SPEED_UNITS, Lap, onsets, route_metres, row_metres, row_seconds, to_metres
+from ppgeo.datasets.logs.table import read_table
+from ppgeo.datasets.logs.units import LENGTH, SPEED
+from ppgeo.datasets.trial_events import count_events
+from ppgeo.datasets.trial_modes import BLANK, NO, YES, is_autonomous
+from ppgeo.datasets.trial_units import guess_time_unit, to_degrees
+from ppgeo.datasets.trials import Lap, row_metres, row_seconds, to_metres
 from ppgeo.errors import UserError, require
 from ppgeo.files import StrPath, as_paths, walk
 
@@ -23,6 +30,8 @@ ALIASES = {
         "time": "time timestamp t seconds stamp datetime elapsed elapsedtime utc gpstime",
         "latitude": "latitude lat gpslatitude gpslat",
         "longitude": "longitude lon lng long gpslongitude gpslon gpslng gpslong",
+        "north_south": "ns northsouth latdir latitudedirection lathemisphere",
+        "east_west": "ew eastwest londir longdir longitudedirection lonhemisphere",
         "x": "x east easting",
         "y": "y north northing",
         "mode": "mode drivemode drivingmode controlmode autonomous auto autonomy isautonomous autonomousmode engaged",
@@ -38,23 +47,26 @@ ALIASES = {
         "lap": "lap lapnumber lapid run episode",
     }.items()
 }
-_EVENTS = {"emergency_stop": "emergency_stops", "slow_down": "slow_downs", "collision": "collisions"}
-_NO = {"", "false", "no", "n", "f", "off", "none", "nan", "na", "null", "inactive"}
-_YES = {"true", "yes", "y", "t", "on", "x", "active"}
-_SPEED_NAMES = {"ms": "m/s", "mps": "m/s", "kmh": "km/h", "kph": "km/h", "mph": "mph"}
-_AUTONOMOUS = re.compile(r"auto.*|ai|a|self.*|model|policy|engaged|dnn|local.*")
-_MANUAL = re.compile(r"man.*|m|human|driver|operator|user|disengaged|teleop.*|remote|takeover|courtesy|e?stop.*|idle")
+_EVENTS = {
+    "intervention": "interventions",
+    "emergency_stop": "emergency_stops",
+    "slow_down": "slow_downs",
+    "collision": "collisions",
+}
+_LastCounts = dict[tuple[str, str], float]
+"""By model and role, the value with which the latest file ended an event's column."""
 
 
 def read_laps(logs: StrPath | Sequence[StrPath], columns: Sequence[str] = ()) -> list[Lap]:
     """Every lap in the tables at or under `logs`."""
     given, laps = parse_columns(columns, ALIASES), dict[Path, list[Lap]]()
+    last_counts: _LastCounts = {}
     for path in as_paths(logs):
         inside = [file for _, files in walk(path) for file in files] if path.is_dir() else []
         before = len(laps)
         for file in [file for file in inside if file.suffix.lower() in TABLE_SUFFIXES] if path.is_dir() else [path]:
             try:
-                laps[file.resolve()] = list(_Trial(file, given).laps())
+                laps[file.resolve()] = _Trial(file, given).laps(last_counts)
             except NotALog as error:
                 if file == path:
                     raise
@@ -69,7 +81,7 @@ class _Trial:
         sheet = find_header(path, table, given, ALIASES, lambda roles: "time" in roles and len(roles) > 2)
         if sheet is None:
             raise NotALog(f"{path}: has no header with a time and a mode; name them with --columns time=NAME mode=NAME")
-        if sheet.rows and not any(sheet.cells("mode")):
+        if sheet.length and not any(sheet.cells("mode")):
             sheet.roles.pop("mode", None)
         self.sheet: Sheet = sheet
         roles = sheet.roles.keys()
@@ -78,110 +90,160 @@ class _Trial:
             "speed" in roles or roles >= {"latitude", "longitude"} or roles >= {"x", "y"},
             f"{path}: has no positions and no speed; name them with --columns latitude=NAME longitude=NAME",
         )
-        require(sheet.rows, f"{path}: has no rows under its header")
+        require(sheet.length, f"{path}: has no rows under its header")
 
-    def laps(self) -> Iterator[Lap]:
+    def laps(self, last_counts: _LastCounts) -> list[Lap]:
+        """Read the laps, and update `last_counts`, as a running count may carry on in the next file."""
         sheet = self.sheet
-        clock, is_text = sheet.numbers("time"), False
-        if np.isfinite(clock).sum() <= len(clock) / 2:
-            clock, is_text = np.array([clock_seconds(cell) for cell in sheet.cells("time")]), True
-        (timed,) = np.nonzero(np.isfinite(clock))
-        require(
-            len(timed) > max(1, len(clock) / 2),
-            f"{sheet.path}: its times cannot be read, such as '{sheet.cells('time')[0]}'",
+        clock = read_clock(sheet)
+        models, laps = self._split_into_laps(clock.ticks)
+        positions = self._positions()
+        speed = self._speed()
+        speed_unit = sheet.unit("speed", SPEED)
+        mode = self._modes() if "mode" in sheet.roles else None
+        courtesy = self._courtesy()
+        events = {}
+        intervening = None
+        for role in (role for role in _EVENTS if role in sheet.roles):
+            values = self._flags(role)
+            events[_EVENTS[role]] = began = count_events(values, laps, last_counts.get((models[0], role), 0))
+            written = laps[-1][np.isfinite(values[laps[-1]])]
+            last_counts[models[-1], role] = values[written[-1]] if len(written) else 0
+            if role == "intervention":
+                is_count = (values > 1).any() or not (began.any() or (values == 0).any())
+                intervening = began > 0 if is_count else values > 0
+        sheet.blocks.clear()  # All is read, and the text of a long log is the larger part of the memory.
+        routes = [self._route(positions[rows]) for rows in laps]
+        longest = max(range(len(laps)), key=lambda number: len(laps[number]))
+        time_unit = clock.unit or guess_time_unit(
+            sheet, clock, laps[longest], routes[longest][0], None if speed is None else speed * (speed_unit or 1)
         )
-        if skipped := len(clock) - len(timed) + sheet.skipped.total():
+        found = []
+        for model, rows, (places, origin) in zip(models, laps, routes, strict=True):
+            times = (clock.ticks[rows] - clock.ticks[rows[0]]) * time_unit
+            metres = row_metres(times, places, None if speed is None else speed[rows], speed_unit, str(sheet.path))
+            lap_events = {name: began[rows] for name, began in events.items()}
+            if intervening is None:
+                assert mode is not None
+                autonomous = mode[rows]
+                taken = np.append(False, autonomous[:-1] & ~autonomous[1:])
+                lap_events["interventions"] = taken.astype(np.int32)
+            else:
+                taken = intervening[rows]
+                autonomous = ~taken if mode is None else mode[rows]
+            seconds = row_seconds(times)
+            found.append(Lap(model, seconds, metres, places, origin, autonomous, taken, courtesy[rows], lap_events))
+        return found
+
+    def _split_into_laps(self, ticks: Array) -> tuple[list[str], list[Array]]:
+        """Return each lap's model, and its row numbers in order of time."""
+        sheet = self.sheet
+        (timed,) = np.nonzero(np.isfinite(ticks))
+        require(
+            len(timed) > max(1, len(ticks) / 2),
+            f"{sheet.path}: its times cannot be read, such as '{next(sheet.cells('time'))}'",
+        )
+        if skipped := len(ticks) - len(timed) + sheet.skipped.total():
             log.warning("%s: skipped %d rows with no time or too many cells", sheet.path, skipped)
         stem = (
             re.sub(r"(^|[ ._-]+)(lap|run)[ ._-]*\d+$", "", sheet.path.stem, flags=re.IGNORECASE)
             or sheet.path.absolute().parent.name
         )
-        names = {role: _carried(sheet.cells(role)) for role in ("model", "lap")}
-        columns = self._columns()
-        groups: dict[tuple[str, str], list[int]] = {}
-        for row in timed.tolist():
-            groups.setdefault((names["model"][row] or stem, names["lap"][row]), []).append(row)
-        for (model, _), listed in groups.items():
-            rows = np.array(listed)
-            if (np.diff(clock[rows]) < 0).mean() > 0.2 if len(rows) > 5 else False:  # Sorted by something else.
-                rows = rows[np.argsort(clock[rows], kind="stable")]
-            restarts = np.diff(clock[rows]) < -0.5 * (np.maximum.accumulate(clock[rows])[:-1] - clock[rows].min())
+        model_names, model_numbers = self._carried("model")
+        lap_names, lap_numbers = self._carried("lap")
+        groups = (model_numbers * len(lap_names) + lap_numbers)[timed]
+        order = np.argsort(groups, kind="stable")
+        grouped = np.split(timed[order], np.flatnonzero(np.diff(groups[order])) + 1)
+        laps = []
+        for rows in sorted(grouped, key=lambda rows: rows[0]):
+            if len(rows) > 5 and (np.diff(ticks[rows]) < 0).mean() > 0.2:  # Sorted by something else.
+                rows = rows[np.argsort(ticks[rows], kind="stable")]
+            restarts = np.diff(ticks[rows]) < -0.5 * (np.maximum.accumulate(ticks[rows])[:-1] - ticks[rows].min())
             for part in np.split(rows, np.flatnonzero(restarts) + 1):
-                part = part[np.argsort(clock[part], kind="stable")]
-                yield self._lap(model, clock[part], is_text, {role: values[part] for role, values in columns.items()})
+                laps.append(part[np.argsort(ticks[part], kind="stable")])
+        return [model_names[model_numbers[rows[0]]] or stem for rows in laps], laps
 
-    def _columns(self) -> dict[str, Array]:
-        sheet = self.sheet
-        columns: dict[str, Array] = {
-            role: sheet.numbers(role) for role in ("latitude", "longitude", "x", "y", "speed") if role in sheet.roles
-        }
-        for role, values in columns.items():
-            unreadable = next((cell for cell in sheet.cells(role) if plain(cell) not in _NO), None)
-            require(
-                np.isfinite(values).any() or not unreadable,
-                f"{sheet.path}: its {role} is not a plain number: '{unreadable}'",
+    def _carried(self, role: str) -> tuple[list[str], Array]:
+        """Return a column's distinct values, and each row's index among them, shape (N,).
+
+        A blank cell repeats the one above it: some loggers write a value only when it changes.
+        """
+        latest = next(filter(None, self.sheet.cells(role)), "")
+        indices: dict[str, int] = {}
+        cells = (latest := cell or latest for cell in self.sheet.cells(role))
+        numbers = np.fromiter((indices.setdefault(cell, len(indices)) for cell in cells), int)
+        return list(indices), numbers
+
+    def _where(self, role: str, test: Callable[[str], bool]) -> Array:
+        """Return which of a column's cells pass `test`, shape (N,)."""
+        return np.fromiter(map(lru_cache(test), self.sheet.cells(role)), bool)
+
+    def _numbers(self, role: str) -> Array:
+        values = self.sheet.numbers(role)
+        if not np.isfinite(values).any():
+            unreadable = next((cell for cell in self.sheet.cells(role) if cell and plain(cell) not in NO), None)
+            require(not unreadable, f"{self.sheet.path}: its {role} is not a plain number: '{unreadable}'")
+        return values
+
+    def _without_sentinels(self, role: str, values: Array) -> Array:
+        sentinels = find_sentinels(values)
+        if sentinels.any():
+            count = sentinels.sum()
+            log.warning(
+                "%s: ignored %d impossible %s values, such as %g", self.sheet.path, count, role, values[sentinels][0]
             )
-        columns |= {role: self._flags(role) for role in ("intervention", "courtesy", *_EVENTS) if role in sheet.roles}
-        marked = [
-            ["courtesy" in cell.casefold() for cell in sheet.cells(role)] for role in ("intervention", "mode", "reason")
-        ]
-        columns["courtesy"] = np.any(marked, axis=0) | (columns.get("courtesy", 0) > 0)
-        return columns | ({"mode": self._modes()} if "mode" in sheet.roles else {})
+            values[sentinels] = np.nan
+        return values
+
+    def _speed(self) -> Array | None:
+        return self._without_sentinels("speed", self._numbers("speed")) if "speed" in self.sheet.roles else None
+
+    def _is_on_the_globe(self) -> bool:
+        return self.sheet.roles.keys() >= {"latitude", "longitude"}
+
+    def _positions(self) -> Array:
+        """Return latitude and longitude in degrees, or else x and y in metres, shape (N, 2). NaN where unknown."""
+        sheet = self.sheet
+        if not self._is_on_the_globe():
+            return np.column_stack([self._numbers(axis) * (sheet.unit(axis, LENGTH) or 1) for axis in "xy"])
+        positions = to_degrees(sheet, np.column_stack([self._numbers("latitude"), self._numbers("longitude")]))
+        for axis, role in enumerate(("north_south", "east_west")):
+            negative = self._where(role, lambda cell: plain(cell) in ("s", "south", "w", "west"))
+            positions[negative, axis] = -np.abs(positions[negative, axis])
+        return positions
+
+    def _route(self, positions: Array) -> tuple[Array, tuple[float, float] | None]:
+        """Return `Lap.places` and `Lap.origin`."""
+        if self._is_on_the_globe():
+            return to_metres(positions[:, 0], positions[:, 1])
+        positions[np.isnan(positions).any(axis=1)] = np.nan
+        return positions, None
 
     def _flags(self, role: str) -> Array:
-        """Numbers stay, as they may be running counts. Among blanks or noes, any other text names an event."""
-        numbers, words = self.sheet.numbers(role), [plain(cell) for cell in self.sheet.cells(role)]
+        """Numbers stay, as they may be running counts, and blanks are NaN. Among noes, other text names an event."""
+        sheet = self.sheet
+        numbers = sheet.numbers(role)
+        is_text = np.isnan(numbers)
+        is_no = self._where(role, lambda cell: plain(cell) in NO)
         require(
-            np.isfinite(numbers).any() or not (_NO | _YES).isdisjoint(words),
-            f"{self.sheet.path}: cannot tell if '{words[0]}' under {self.sheet.heading(role)} is a yes; write 0 or 1",
+            not is_text.all() or is_no.any() or self._where(role, lambda cell: plain(cell) in YES).any(),
+            f"{sheet.path}: cannot tell if '{next(sheet.cells(role))}' under {sheet.heading(role)} is a yes; "
+            "write 0 or 1",
         )
-        return np.where(np.isfinite(numbers), numbers, [word not in _NO for word in words])
+        numbers[is_text] = ~is_no[is_text]
+        numbers[is_text & self._where(role, lambda cell: plain(cell) in BLANK)] = np.nan
+        return self._without_sentinels(role, numbers)
+
+    def _courtesy(self) -> Array:
+        courtesy = self._flags("courtesy") > 0 if "courtesy" in self.sheet.roles else np.zeros(self.sheet.length, bool)
+        for role in ("intervention", "mode", "reason"):
+            courtesy |= self._where(role, lambda cell: "courtesy" in cell.casefold())
+        return courtesy
 
     def _modes(self) -> Array:
-        cells, meanings = _carried(self.sheet.cells("mode")), {}
-        for cell in set(cells):
-            number, word = self.sheet.table.number(cell), plain(cell)
-            meanings[cell] = number == 1 or word in _YES or bool(_AUTONOMOUS.fullmatch(word))
-            if not (meanings[cell] or number == 0 or word in _NO or _MANUAL.fullmatch(word)):
-                raise UserError(
-                    f"{self.sheet.path}: cannot tell if the mode '{cell}' is autonomous; write auto or manual"
-                )
-        return np.array([meanings[cell] for cell in cells])
-
-    def _lap(self, model: str, clock: Array, is_text: bool, columns: dict[str, Array]) -> Lap:
-        sheet, nowhere = self.sheet, np.full(len(clock), np.nan)
-        if "latitude" in columns and "longitude" in columns:
-            places, origin = to_metres(columns["latitude"], columns["longitude"])
-        else:
-            places, origin = np.column_stack([columns.get("x", nowhere), columns.get("y", nowhere)]), None
-            places[np.isnan(places).any(axis=1)] = np.nan
-        times = (clock - clock[0]) * (1 if is_text else self._time_unit(clock, places))
-        named = _SPEED_NAMES.get(plain(unit_of(sheet.heading("speed"))))
-        metres = row_metres(times, places, columns.get("speed"), SPEED_UNITS.get(named or ""), str(sheet.path))
-        events = {name: onsets(columns[role]) for role, name in _EVENTS.items() if role in columns}
-        if "intervention" in columns:
-            events["interventions"] = began = onsets(columns["intervention"])
-            intervening = began > 0 if columns["intervention"].max() > 1 else columns["intervention"] > 0
-            autonomous = columns.get("mode", ~intervening)
-        else:
-            autonomous = columns["mode"]
-            intervening = np.append(False, autonomous[:-1] & ~autonomous[1:])
-            events["interventions"] = intervening.astype(int)
-        return Lap(
-            model, row_seconds(times), metres, places, origin, autonomous, intervening, columns["courtesy"], events
-        )
-
-    def _time_unit(self, clock: Array, places: Array) -> float:
-        """That of the heading; or the one that makes a date of the times; or the largest in which the vehicle moves."""
-        if named := TIME_UNITS.get(unit_of(self.sheet.heading("time"))):
-            return named
-        pace = route_metres(clock, places).sum() / max(np.ptp(clock), 1e-9)
-        dated = (unit for unit in TIME_UNITS.values() if 9e8 < clock[0] * unit < 5e9)
-        moving = (unit for unit in TIME_UNITS.values() if pace / unit > 0.05 and np.ptp(clock) * unit > 1)
-        return next(dated, None) or next(moving, 1.0)
-
-
-def _carried(cells: list[str]) -> list[str]:
-    """Some loggers write a value only when it changes."""
-    latest = next(filter(None, cells), "")
-    return [latest := cell or latest for cell in cells]
+        modes, numbers = self._carried("mode")
+        meanings = [is_autonomous(mode, self.sheet.table.number(mode)) for mode in modes]
+        if None in meanings:
+            mode = modes[meanings.index(None)]
+            raise UserError(f"{self.sheet.path}: cannot tell if the mode '{mode}' is autonomous; write auto or manual")
+        return np.asarray(np.array(meanings)[numbers])

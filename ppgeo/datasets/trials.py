@@ -7,10 +7,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.logs.units import SPEED
 
 log = logging.getLogger(__name__)
 EARTH_RADIUS = 6_371_009.0
-SPEED_UNITS = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
+UNSTATED_SPEED_UNITS = tuple(SPEED.sizes[unit] for unit in ("mps", "kmh", "mph"))
 MIN_PAUSE_SECONDS = 30.0
 
 
@@ -33,13 +34,9 @@ class Lap:
     """How many begin at each row, for the kinds that the log has."""
 
 
-def onsets(values: Array) -> Array:
-    """How many events begin at each row of a column of flags, or of a running count."""
-    counts = values.astype(float)
-    rises = np.diff(counts, prepend=counts[:1])
-    if counts.max(initial=0) > 1 and (rises >= 0).all() and counts[0] < counts[-1] and not (counts % 1).any():
-        return rises.astype(int)
-    return np.asarray(np.diff((counts > 0).astype(int), prepend=0).clip(0))
+def onsets(flags: Array) -> Array:
+    """Return 1 at each row where a run of set `flags` begins, and 0 elsewhere, shape (N,)."""
+    return np.asarray(np.diff((flags > 0).astype(int), prepend=0).clip(0))
 
 
 def to_metres(latitude: Array, longitude: Array) -> tuple[Array, tuple[float, float] | None]:
@@ -87,7 +84,7 @@ def row_metres(times: Array, places: Array, speed: Array | None, unit: float | N
     checked = fixed & np.roll(fixed, -1) & (by_speed > 0)
     if by_fixes[checked].sum() > 5:
         ratio = by_fixes[checked].sum() / by_speed[checked].sum()
-        unit = unit or min(SPEED_UNITS.values(), key=lambda factor: abs(np.log(ratio / factor)))
+        unit = unit or min(UNSTATED_SPEED_UNITS, key=lambda factor: abs(np.log(ratio / factor)))
         if not 0.7 < ratio / unit < 1.4:
             log.warning("%s: its speeds do not match its positions; distances follow the positions", name)
             return by_fixes

@@ -13,6 +13,7 @@ from ppgeo.datasets.arrays import Array
 from ppgeo.datasets.discover import open_footage
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES, is_depth_map
+from ppgeo.datasets.images import check_size, decode_file
 from ppgeo.datasets.logs.table import read_table
 from ppgeo.errors import UserError, require
 from ppgeo.files import existing, walk
@@ -46,7 +47,7 @@ def find_depth_maps(folder: Path) -> list[DepthTruth]:
 
 
 def _read_depth_png(path: Path) -> Array:
-    values = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+    values = decode_file(path, cv2.IMREAD_UNCHANGED)
     if values is None or values.dtype != np.uint16 or values.ndim != 2:
         raise UserError(f"{path}: is not a 16-bit depth PNG")
     return values / DEPTH_PNG_SCALE
@@ -55,7 +56,7 @@ def _read_depth_png(path: Path) -> Array:
 def read_kitti_split(root: Path, split: Path) -> list[DepthTruth]:
     """`split` has lines such as `2011_09_26/2011_09_26_drive_0002_sync 69 l`."""
     numbers = defaultdict(list)
-    for row in read_table(existing(split)).rows:
+    for row in read_table(existing(split)).rows():
         require(
             len(row) == 3 and row[1].isdecimal() and row[2] in ("l", "r"),
             f"{split}: '{' '.join(row)}' is not FOLDER NUMBER l",
@@ -86,6 +87,7 @@ class _Lidar:
                 [rectified_from_lidar, (0, 0, 0, 1)]
             )
             self.width, self.height = cameras["S_rect_02"].astype(int)
+        check_size((self.height, self.width), day / "calib_cam_to_cam.txt")
 
     def __call__(self, path: Path) -> Array:
         with stored.reading(path):
@@ -117,7 +119,7 @@ def read_poses(path: Path) -> Array:
     """`world_from_camera` (N, 4, 4), from rows of a flattened 3x4 matrix in metres."""
     table = read_table(path)
     rows = [
-        numbers for row in table.rows if np.isfinite(numbers := table.numbers([cell for cell in row if cell])).any()
+        numbers for row in table.rows() if np.isfinite(numbers := table.numbers([cell for cell in row if cell])).any()
     ]
     require(
         rows and all(len(row) == 12 and np.isfinite(row).all() for row in rows),

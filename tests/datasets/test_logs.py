@@ -1,8 +1,10 @@
+import csv
 import json
 import os
 import shutil
 import tarfile
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +49,9 @@ CLOCKS = {
     "timestamp": lambda n: f"{1_700_000_000_000_000_000 + n * 100_000_000}",
     "TIME": lambda n: f"00:00:00.{n}",
     "datetime": lambda n: f"{datetime(2024, 3, 1, 12) + timedelta(seconds=n / 10)}",
+    "time (min)": lambda n: f"{n / 600}",
+    "time_ms": lambda n: f"{100 * n}",
+    "stamp": lambda n: f"{45567.5 + n / 864_000}",
     "frame": str,
 }
 
@@ -65,6 +70,60 @@ def test_tables_as_people_save_them(table, separator, clock, heading, top, endin
         rows = [['"' + cell.replace(".", ",") + '"' for cell in row] for row in rows]
     table.write_bytes((top + ending.join(map(separator.join, rows))).encode())
     assert_is_the_drive(table)
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+def test_every_clock(table, clock):
+    table.write_text(f"{clock},steering\n" + "".join(f"{CLOCKS[clock](n)},{v}\n" for n, v in enumerate(STEERING)))
+    assert_is_the_drive(table)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|"])
+@pytest.mark.parametrize("note", ["dry; sunny", "dry, sunny", "a|b", "1;2;3;4", "dry\tsunny", 'dry\n"sunny"\nwarm'])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_notes_may_hold_other_separators(table, separator, note, quoting):
+    with table.open("w", newline="") as file:
+        rows = [("time", "weather", "steering"), *((n / 10, note, value) for n, value in enumerate(STEERING))]
+        csv.writer(file, delimiter=separator, quoting=quoting).writerows(rows)
+    assert_is_the_drive(table)
+
+
+@pytest.mark.parametrize("notes", [['"dry', "", "", "", "", ""], ["", '"dry', "", '"wet', "", '"'], ['5"'] * 6])
+def test_a_stray_quote_swallows_no_rows(table, notes):
+    table.write_text("time,steering,note\n" + "".join(f"{n / 10},{STEERING[n]},{notes[n]}\n" for n in range(6)))
+    assert_is_the_drive(table)
+    assert len(read_drives(table)[0].times) == 6
+
+
+def test_a_table_over_a_limit_is_refused(table, monkeypatch):
+    table.write_text("time,steering\n0,1\n" + "7" * 1_000_001)
+    with pytest.raises(UserError, match=r"a\.csv: has a line over the limit"):
+        read_drives(table)
+    monkeypatch.setattr("ppgeo.datasets.logs.table.MAX_TABLE_ROWS", 2)
+    table.write_text("time,steering\n0,1\n0.1,2")
+    with pytest.raises(UserError, match=r"a\.csv: has 3 rows; the limit"):
+        read_drives(table)
+
+
+@pytest.mark.parametrize("named", ["folder", "*.csv", "*.mp4"])
+def test_the_work_for_many_logs_in_one_folder_is_linear(tmp_path, table, monkeypatch, named):
+    def names_looked_at(count):
+        folder = tmp_path / str(count)
+        for number in range(count):
+            save(folder / f"{number}.jpg", numbered(number % 6))
+            (folder / f"log{number}.csv").write_text(f"time,image,steering\n0,{number}.jpg,0\n0.1,{number}.jpg,1")
+            if named == "*.mp4":
+                shutil.copy(table.with_suffix(".mp4"), folder / f"log{number}.mp4")
+        logs = folder if named == "folder" else sorted(folder.glob(named))
+        looked_at = []
+        with monkeypatch.context() as patch:
+            for name in ("suffix", "stem"):
+                getter = getattr(Path, name).fget
+                patch.setattr(Path, name, property(lambda path, getter=getter: looked_at.append(1) or getter(path)))
+            read_drives(logs)
+        return len(looked_at)
+
+    assert names_looked_at(40) < 4.5 * names_looked_at(10)
 
 
 @given(st.text('0123456789.,;-"\n\t e:', max_size=120))
@@ -100,6 +159,8 @@ def test_labels_are_not_invented_across_a_hole(table):
     [
         ("time,steering\n0,0.5\n0.1,0.5\n", "0.5 in every row"),
         ("time,steering\n0,x\n0.1,\n", "no usable rows"),
+        ("time (ticks),steering\n0,1\n1,2\n", r"unit of 'time \(ticks\)'"),
+        ("time,steering\n0,-9999\n0.1,-9999\n", "2 impossible label"),
         ("time,wheel\n0,1\n0.1,2\n", "--columns steering=NAME"),
         ("time,steering\n0,0,0,5\n0,1,0,25\n", "decimal commas"),
         ("time,steering,Steering\n0,1,2\n0.1,2,1\n", "both"),

@@ -1,7 +1,8 @@
+import gzip
 import re
 import shutil
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -20,30 +21,51 @@ TINY = ("--init", "random:test_resnet", "--batch-size", 3, "--steps", 2)
 
 
 class Handler(SimpleHTTPRequestHandler):
-    """Hangs up halfway through the answers that `server.drops` picks by their number."""
+    """Answers with the `server.quirks`, and hangs up halfway through the answers that `server.drops` picks."""
+
+    def do_HEAD(self):
+        self.send_error(405) if "refuses HEAD" in self.server.quirks else super().do_HEAD()
 
     def do_GET(self):
-        data, wanted = Path(self.translate_path(self.path)).read_bytes(), self.headers["Range"]
+        path, quirks = Path(self.translate_path(self.path)), self.server.quirks
         self.server.requests.append(self.path)
-        first, last = map(int, re.findall(r"\d+", wanted)) if self.server.ranges else (0, len(data))
-        data = data[first : last + 1]
-        self.send_response(206 if self.server.ranges else 200)
-        self.send_header("Content-Length", str(len(data)))
+        if "forbids all" in quirks or not path.is_file():
+            return self.send_error(403 if {"forbids all", "403 for missing"} & quirks else 404)
+        data, headers = path.read_bytes(), {}
+        if self.headers["Range"] and "ignores Range" not in quirks:
+            first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
+            if first >= len(data):
+                return self.send_error(416)
+            last = min(last, len(data) - 1, first + 50_000 if "sends less" in quirks else last)
+            first -= first % 100_000 if "starts earlier" in quirks else 0
+            first, last = (0, last - first) if "always starts at 0" in quirks else (first, last)
+            size = "*" if "unknown size" in quirks else len(data)
+            headers = {"Content-Range": f"bytes {first}-{last}/{size}"}
+            data = data[first : last + 1]
+        self.send_response(206 if headers else 200)
+        if "gzip" in quirks:
+            data, headers = gzip.compress(data, 1), {"Content-Encoding": "gzip"}
+        for name, value in (headers | {"Content-Length": len(data)}).items():
+            if f"no {name}" not in quirks:
+                self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(data[: len(data) // 2] if self.server.drops(len(self.server.requests)) else data)
+        with suppress(ConnectionError):  # A client that wants only the size hangs up.
+            self.wfile.write(data[: len(data) // 2] if self.server.drops(len(self.server.requests)) else data)
 
     def log_message(self, *_):
         pass
 
 
 @contextmanager
-def served(folder, ranges=True, drops=lambda number: False):
+def served(folder, *quirks, drops=lambda number: False):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        server.ranges, server.drops, server.requests = ranges, drops, []
+        server.quirks, server.drops, server.requests = set(quirks), drops, []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @pytest.fixture(autouse=True)
@@ -56,14 +78,63 @@ def everything(shards):
     return clips.read(range(len(clips)))
 
 
-@pytest.mark.parametrize("ranges", [True, False])
-def test_a_url_gives_the_same_clips_and_is_read_once(shards, ranges):
-    with served(shards, ranges) as server:
+@pytest.mark.parametrize(
+    "quirks",
+    [
+        (),
+        ("ignores Range",),
+        ("refuses HEAD",),
+        ("refuses HEAD", "no Content-Length"),
+        ("refuses HEAD", "ignores Range", "no Content-Length"),
+        ("refuses HEAD", "ignores Range", "gzip"),
+        ("refuses HEAD", "unknown size"),
+        ("sends less",),
+        ("starts earlier",),
+    ],
+    ids=", ".join,
+)
+def test_a_url_gives_the_same_clips_and_is_read_once(shards, quirks):
+    with served(shards, *quirks) as server:
         remote = Shards(server.url)
         torch.testing.assert_close(everything(remote), everything(Shards(shards)), equal_nan=True)
         asked = len(server.requests)
         everything(remote)
         assert len(server.requests) == asked
+
+
+@pytest.mark.parametrize(
+    ("quirk", "cause"),
+    [
+        ("forbids all", "manifest.json: .*403 Forbidden: access is denied, or the file does not exist"),
+        ("no Content-Range", "manifest.json: .*without a valid Content-Range"),
+        ("always starts at 0", r"\.tar: the server sent bytes 0-\d+ when asked for"),
+    ],
+)
+def test_a_server_that_cannot_be_used_is_named(shards, quirk, cause):
+    with served(shards, quirk) as server, pytest.raises(ppgeo.UserError, match=cause):
+        everything(Shards(server.url))
+
+
+def test_a_missing_or_empty_shard_counts_as_lost_as_it_does_on_disk(tmp_path, shards):
+    (shard,) = shutil.copytree(shards, tmp_path / "shards").glob("*.tar")
+    with served(shard.parent, "refuses HEAD", "403 for missing") as server:
+        shard.write_bytes(b"")
+        with pytest.raises(ppgeo.UserError, match=f"{shard.name}: is truncated or missing, which loses"):
+            Shards(server.url)
+        shard.unlink()
+        with pytest.raises(ppgeo.UserError, match=rf"{shard.name}: is truncated or missing \(HTTP 403.*which loses"):
+            Shards(server.url)
+
+
+@pytest.mark.parametrize("quirk", ["", "ignores Range"])
+@pytest.mark.parametrize("size", [0, 5_000_000])
+def test_a_shard_that_changes_on_the_server_is_named(tmp_path, shards, quirk, size):
+    (shard,) = shutil.copytree(shards, tmp_path / "shards").glob("*.tar")
+    with served(shard.parent, quirk) as server:
+        remote = Shards(server.url)
+        shard.write_bytes(bytes(size))
+        with pytest.raises(ppgeo.UserError, match=f"{shard.name}: has changed on the server"):
+            everything(remote)
 
 
 def test_training_over_dropped_connections_and_a_tiny_cache_equals_training_from_disk(tmp_path, shards, command):
@@ -76,7 +147,7 @@ def test_training_over_dropped_connections_and_a_tiny_cache_equals_training_from
 
 
 def test_a_server_that_stays_down_is_named_without_the_password(tmp_path, shards, refusal):
-    with served(shards, drops=lambda number: number > 3) as server:
+    with served(shards, drops=lambda number: number > 7) as server:
         url = server.url.replace("//", "//me:secret@") + "/?token=secret"
         line = refusal("pretrain", url, "--out", tmp_path, *TINY)
         assert "is not a shards folder" in refusal("pretrain", server.url + "/elsewhere", "--out", tmp_path)

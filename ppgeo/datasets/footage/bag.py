@@ -10,7 +10,7 @@ import numpy as np
 
 from ppgeo.datasets.arrays import Image
 from ppgeo.datasets.footage.base import Footage, Frame, Sampler
-from ppgeo.datasets.images import decode, resize, shrunk, size_of, to_rgb
+from ppgeo.datasets.images import check_size, decode, resize, shrunk, size_of, to_rgb
 from ppgeo.errors import UserError, first_line, require, require_extra
 from ppgeo.stored import digest
 
@@ -96,6 +96,7 @@ def depth_images(path: Path, topic: str) -> Iterator[Frame]:
             message = reader.deserialize(raw, connection.msgtype)
             kind = _DEPTH_ENCODINGS.get(message.encoding.lower())
             require(kind, f"{path}:{topic}: its encoding {message.encoding} is not a depth; 16UC1 and 32FC1 are")
+            check_size((message.height, message.width), f"{path}:{topic}")
             if message.data.size == message.height * message.step > 0:
                 rows = message.data.view(f"{'>' if message.is_bigendian else '<'}{kind}").reshape(message.height, -1)
                 yield Frame((stamp - reader.start_time) / 1e9, rows[:, : message.width])
@@ -125,13 +126,13 @@ class BagCamera(Footage):
                 if image is None:
                     self.damaged += 1
                     continue
-                self.check_size(size_of(image))
                 size = size or shrunk(size_of(image), width)
                 yield Frame(time, resize(image, size))
 
     def _pixels(self, message: Any) -> Image | None:
         if not hasattr(message, "encoding"):
-            return decode(message.data.tobytes())
+            return decode(message.data.tobytes(), name=self.name)
+        check_size((message.height, message.width), self.name)
         require(
             message.encoding.lower() in _ENCODINGS,
             f"{self.name}: its image encoding {message.encoding} is not supported",

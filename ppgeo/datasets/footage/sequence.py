@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
-import PIL.Image
 
 from ppgeo.datasets.arrays import Array, Image, Size
 from ppgeo.datasets.footage.base import Footage, Frame, Sampler
-from ppgeo.datasets.images import decode, resize, shrunk, size_of
+from ppgeo.datasets.images import decode_file, read_header, resize, shrunk, size_of
 from ppgeo.errors import require
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
@@ -22,7 +21,7 @@ _EPOCH_IN_NAME = re.compile(r"(?<!\d)([12]\d{9})[._]?(\d{0,9})$")
 
 def read_image(path: Path) -> Image | None:
     """None for a missing or damaged file."""
-    return decode(path.read_bytes()) if path.is_file() else None
+    return decode_file(path)
 
 
 class ImageSequence(Footage):
@@ -92,7 +91,9 @@ def time_in_name(path: Path) -> float | None:
 def is_depth_map(path: Path, anywhere: bool = False) -> bool:
     """A 16-bit gray image, in a place named for depth unless `anywhere`: some cameras record such images too."""
     try:
-        with PIL.Image.open(path) as image:
-            return image.mode.startswith("I") and (anywhere or "depth" in "/".join(path.absolute().parts[-5:]).lower())
+        with path.open("rb") as stream:
+            header = read_header(stream)
     except OSError:
         return False
+    is_named_for_depth = "depth" in "/".join(path.absolute().parts[-5:]).lower()
+    return header is not None and header.mode.startswith("I") and (anywhere or is_named_for_depth)

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import product
 
+from ppgeo.datasets.logs.units import UNITS_BY_ROLE, split_unit
 from ppgeo.errors import UserError, require
 
 Aliases = Mapping[str, tuple[str, ...]]
@@ -47,9 +49,8 @@ ALIASES: Aliases = {
 }
 OUTPUTS = ("steering", "speed", "throttle", "brake")
 STATE_PREFIX = "state:"
-TIME_UNITS = {"s": 1.0, "sec": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
-_UNITS = "|".join([*TIME_UNITS, "rad", "radians", "deg", "degrees", "mps", "kmh", "kph", "mph", "pct"])
-_UNIT_SUFFIX = re.compile(rf"\s*[(\[](.*)[)\]]$|[\s_]+({_UNITS})$")
+_UNITS = "s|sec|ms|us|ns|rad|radians|deg|degrees|mps|kmh|kph|mph|pct"
+_UNIT_SUFFIX = re.compile(rf"\s*[(\[].*[)\]]$|[\s_]+({_UNITS})$")
 
 
 def parse_columns(entries: Sequence[str], aliases: Aliases = ALIASES) -> dict[str, str]:
@@ -69,11 +70,6 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
-def unit_of(heading: str) -> str:
-    match = _UNIT_SUFFIX.search(heading.casefold())
-    return (match[1] or match[2] or "").strip() if match else ""
-
-
 def find_roles(
     header: Sequence[str], given: Mapping[str, str], name: str, aliases: Aliases = ALIASES
 ) -> dict[str, int]:
@@ -82,10 +78,12 @@ def find_roles(
     bare = [plain(_UNIT_SUFFIX.sub("", heading.casefold())) for heading in header]
     roles = {}
     for role in {**aliases, **given}:
-        for alias in [plain(given[role])] if role in given else aliases[role]:
-            found = [
-                i for i, heading in enumerate(full if role in given and alias in full else bare) if heading == alias
-            ]
+        names = [plain(given[role])] if role in given else aliases[role]
+        spellings = [full, bare] if role in given else [bare]
+        if role in UNITS_BY_ROLE:  # Last, so that `time` wins over `time_min`.
+            spellings.append([split_unit(heading, UNITS_BY_ROLE[role])[0] for heading in header])
+        for headings, alias in product(spellings, names):
+            found = [i for i, heading in enumerate(headings) if heading == alias]
             if len(found) > 1:
                 choices = " and ".join(f"'{header[i]}'" for i in found)
                 raise UserError(f"{name}: both {choices} could be the {role}; name one with --columns {role}=NAME")

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppgeo.datasets.arrays import Array
 from ppgeo.datasets.footage.base import Frame
+from ppgeo.datasets.images import decode_file
 
 MAX_LAG_SECONDS = 0.25
 
@@ -16,8 +17,7 @@ def read_depth_files(files: Sequence[Path | None], times: Array) -> Iterator[Fra
     """One-channel images in order of time. Missing and damaged ones are passed over."""
     for row in np.argsort(times, kind="stable"):
         file = files[row]
-        data = np.fromfile(file, np.uint8) if file and file.is_file() and np.isfinite(times[row]) else np.empty(0)
-        depth = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if data.size else None
+        depth = decode_file(file, cv2.IMREAD_UNCHANGED) if file and np.isfinite(times[row]) else None
         if depth is not None and depth.ndim == 2:
             yield Frame(float(times[row]), depth)
 

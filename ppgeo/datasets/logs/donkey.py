@@ -63,4 +63,5 @@ def _listed(value: object) -> list[object]:
 
 
 def _number(value: object) -> float:
-    return float(value) if isinstance(value, int | float) else float("nan")
+    # Through text, as a whole number too large for a float then gives infinity instead of an error.
+    return float(str(+value)) if isinstance(value, int | float) else float("nan")

@@ -1,5 +1,6 @@
 """The one type behind every labelled log."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,9 +12,12 @@ import numpy as np
 from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.datasets.footage.sequence import ASSUMED_FPS, ImageSequence, frame_times, read_image, typical_interval
+from ppgeo.datasets.logs.columns import STATE_PREFIX
 from ppgeo.datasets.logs.depth import DepthFollower, read_depth_files
+from ppgeo.datasets.logs.sentinels import find_sentinels
 from ppgeo.errors import UserError, require
 
+log = logging.getLogger(__name__)
 MAX_LABEL_GAP_SECONDS = 0.5
 
 
@@ -64,18 +68,25 @@ class Drive:
 def usable_rows(
     name: str, labels: Mapping[str, Array], good: Array, skipped: Counter[str]
 ) -> tuple[Array, dict[str, Array]]:
-    """The `good` rows whose labels are all there, and those labels. A mostly empty column is left out."""
-    labels = {
-        key: values
-        for key, values in labels.items()
-        if key == "steering" or np.isfinite(values).sum() > len(values) / 2
-    }
-    whole = np.isfinite(list(labels.values())).all(axis=0)
-    skipped["unreadable label"] += int((good & ~whole).sum())
-    (rows,) = np.nonzero(good & whole)
+    """The `good` rows whose labels are all readings, and those labels. A column with few readings is left out."""
+    kept = {}
+    unreadable = np.zeros(len(good), bool)
+    impossible = np.zeros(len(good), bool)
+    for key, values in labels.items():
+        sentinels = find_sentinels(values) & np.isfinite(values)
+        if key == "steering" or (np.isfinite(values) & ~sentinels).sum() > len(values) / 2:
+            kept[key] = values
+            unreadable |= ~np.isfinite(values)
+            impossible |= sentinels
+        elif sentinels.any():
+            column = key.removeprefix(STATE_PREFIX)
+            log.warning("%s: left out its %s, which has few readings and holds %g", name, column, values[sentinels][0])
+    skipped["unreadable label"] += int((good & unreadable).sum())
+    skipped["impossible label"] += int((good & impossible & ~unreadable).sum())
+    (rows,) = np.nonzero(good & ~unreadable & ~impossible)
     causes = ", ".join(f"{count} {cause}" for cause, count in (+skipped).items()) or "it is empty"
     require(len(rows), f"{name}: has no usable rows ({causes})")
-    return rows, {key: values[rows] for key, values in labels.items()}
+    return rows, {key: values[rows] for key, values in kept.items()}
 
 
 def timed_drive(

@@ -15,12 +15,13 @@ from ppgeo.datasets.footage.video import VIDEO_SUFFIXES
 from ppgeo.datasets.logs.columns import STATE_PREFIX, label_of, parse_columns
 from ppgeo.datasets.logs.donkey import is_tub, read_tub
 from ppgeo.datasets.logs.drive import Drive, NotALog
+from ppgeo.datasets.logs.listing import Listing
 from ppgeo.datasets.logs.nuway import bag_of, read_nuway
 from ppgeo.datasets.logs.ros import read_bag
 from ppgeo.datasets.logs.sheet import TABLE_SUFFIXES
 from ppgeo.datasets.logs.tabular import read_image_log, read_video_log
 from ppgeo.errors import UserError, require
-from ppgeo.files import StrPath, as_paths, visible, walk
+from ppgeo.files import StrPath, as_paths, walk
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,10 @@ def read_drives(
         "steering" not in map(label_of, state), "--state: the steering is what a policy predicts; it cannot read it"
     )
     names |= {label_of(name): name for name in state if label_of(name).startswith(STATE_PREFIX)}
+    listing = Listing()
     for path in as_paths(logs):
         found, refusals = [], list[UserError]()
-        for read in candidates(unpacked(path), names):
+        for read in candidates(unpacked(path), names, listing=listing):
             try:
                 found.append(read())
             except UserError as error:
@@ -63,16 +65,15 @@ def read_drives(
     return list(drives.values())
 
 
-def candidates(path: Path, columns: Mapping[str, str], images_only: bool = False) -> Iterator[Callable[[], Drive]]:
+def candidates(
+    path: Path, columns: Mapping[str, str], images_only: bool = False, listing: Listing | None = None
+) -> Iterator[Callable[[], Drive]]:
     """A reader for each thing at `path` that may be a log; with `images_only`, not for videos and bags."""
     records = defaultdict(list)
-    if path.is_file() and is_tub(path.parent) and path.suffix in (".json", ".catalog"):
+    listing = listing or Listing()
+    if path.is_file() and path.suffix in (".json", ".catalog") and is_tub(path.parent):
         path = path.parent
-    places = (
-        walk(path)
-        if path.is_dir()
-        else [(path.parent, [p for p in visible(path.parent.iterdir()) if p.stem == path.stem])]
-    )
+    places = walk(path) if path.is_dir() else [(path.parent, listing.same_stem(path))]
     for folder, files in places:
         if path.is_dir() and is_tub(folder):
             yield partial(read_tub, folder, columns)
@@ -88,9 +89,9 @@ def candidates(path: Path, columns: Mapping[str, str], images_only: bool = False
             ):
                 continue
             elif file.stem not in videos:
-                yield partial(read_image_log, file, columns)
+                yield partial(read_image_log, file, columns, listing)
             elif not images_only:
-                yield partial(read_video_log, file, videos[file.stem], columns)
+                yield partial(read_video_log, file, videos[file.stem], columns, listing)
         if not images_only:
             yield from (partial(read_bag, bag, columns) for bag in bags_among(folder, files))
     yield from (partial(read_nuway, files) for files in records.values())
