@@ -205,7 +205,8 @@ class _Trial:
         """Return latitude and longitude in degrees, or else x and y in metres, shape (N, 2). NaN where unknown."""
         sheet = self.sheet
         if not self._is_on_the_globe():
-            return np.column_stack([self._numbers(axis) * (sheet.unit(axis, LENGTH) or 1) for axis in "xy"])
+            written = np.column_stack([self._without_sentinels(axis, self._numbers(axis)) for axis in "xy"])
+            return np.asarray(written * [sheet.unit(axis, LENGTH) or 1 for axis in "xy"])
         positions = to_degrees(sheet, np.column_stack([self._numbers("latitude"), self._numbers("longitude")]))
         for axis, role in enumerate(("north_south", "east_west")):
             negative = self._where(role, lambda cell: plain(cell) in ("s", "south", "w", "west"))

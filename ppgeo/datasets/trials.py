@@ -49,10 +49,16 @@ def to_metres(latitude: Array, longitude: Array) -> tuple[Array, tuple[float, fl
     places = EARTH_RADIUS * np.column_stack([east * np.cos(np.radians(latitude[middle])), north])
     places[~fixed] = np.nan
     known = places[fixed]
-    usual = np.median(sliding_window_view(np.pad(known, ((2, 2), (0, 0)), "edge"), 5, axis=0), axis=2)
+    usual = np.column_stack([_median_of_five(axis) for axis in known.T])
     step = np.median(np.hypot(*np.diff(known, axis=0).T)) if len(known) > 1 else 0
     places[np.flatnonzero(fixed)[np.hypot(*(known - usual).T) > 30 + 5 * step]] = np.nan
     return places, (float(latitude[middle]), float(longitude[middle]))
+
+
+def _median_of_five(values: Array) -> Array:
+    """Return the median of each value and its four nearest neighbours, in a fraction of `np.median`'s memory."""
+    windows = sliding_window_view(np.pad(values, 2, "edge"), 5)
+    return np.sort(windows, axis=1)[:, 2].copy()
 
 
 def row_seconds(times: Array) -> Array:

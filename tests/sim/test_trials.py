@@ -198,6 +198,7 @@ A_KILOMETRE_IN_100_SECONDS = {
     "a suffix": ("time,speed_kts", lambda n: (n, 19.4384)),
     "ft/s": ("time,Speed ft/s", lambda n: (n, 32.8084)),
     "a sentinel speed": ("time,speed", lambda n: (n, -9999 if n == 7 else 10)),
+    "a sentinel position": ("time,x,y", lambda n: (n, -9999 if n == 7 else 10 * n, 0)),
     "feet": ("time,x (ft),y (ft)", lambda n: (n, 32.8084 * n, 0)),
     "nmea": ("time,lat,lon", lambda n: (n, nmea(north(n)), nmea(11.5))),
     "negative nmea": ("time,lat,lon", lambda n: (n, "-" + nmea(north(n)), "-" + nmea(11.5))),
