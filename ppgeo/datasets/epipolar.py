@@ -48,14 +48,24 @@ class PairMotion:
         return np.asarray(np.abs(self.residual) < INLIER_PIXELS)
 
 
-def solve_motion(tracks: Array, camera: Camera, size: Size, heading_spread: float = HEADING_SPREAD) -> PairMotion:
-    """Robust Gauss-Newton on `tracks` (P, N, 4), found in images of `size`."""
+def solve_motion(
+    tracks: Array,
+    camera: Camera,
+    size: Size,
+    heading_spread: float = HEADING_SPREAD,
+    usual_heading: tuple[float, float] = (0.0, 0.0),
+) -> PairMotion:
+    """Robust Gauss-Newton on `tracks` (P, N, 4), found in images of `size`.
+
+    `usual_heading` is x/z and y/z of the direction of travel on a straight road, which the fit is pulled towards.
+    """
     valid = np.isfinite(tracks[..., 0])
     first, second = (np.nan_to_num(camera.rays(points)) for points in (tracks[..., :2], tracks[..., 2:]))
     pixels, spread = camera.fx * size[1], heading_spread / camera.fx
     shift = masked_quantile(np.moveaxis(second - first, -1, 0), valid, 0.5)
     # Rotation, then the epipole's offset from where an arc of that rotation puts it.
-    state = np.zeros((len(tracks), 5))
+    prior = np.array([0, 0, 0, *usual_heading], float)
+    state = np.tile(prior, (len(tracks), 1))
     state[:, 0], state[:, 1] = -0.5 * shift[1], shift[0]
     for scale in _ROBUST_SCALES:
         residual, _, jacobian = _linearise(first, second, state)
@@ -66,7 +76,8 @@ def solve_motion(tracks: Array, camera: Camera, size: Size, heading_spread: floa
         stiffness[:, 3] = 1 / (spread**2 + (1.5 * state[:, 1]) ** 2)
         weighted = (jacobian * weight[..., None]).transpose(0, 2, 1)
         normal = weighted @ jacobian + stiffness[..., None] * np.eye(5)
-        state -= np.linalg.solve(normal, weighted @ residual[..., None] + (stiffness * state)[..., None])[..., 0]
+        pull = stiffness * (state - prior)
+        state -= np.linalg.solve(normal, weighted @ residual[..., None] + pull[..., None])[..., 0]
     residual, expansion, _ = _linearise(first, second, state)
     unit = np.where(valid, pixels, np.nan)
     across, down = camera.fx, camera.fy * size[0] / size[1]

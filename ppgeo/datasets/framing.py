@@ -125,11 +125,6 @@ class Framing:
         return framing
 
 
-def same_mount(first: Camera, second: Camera, slack: float = 1) -> bool:
-    """Whether two whole-frame cameras head for the same point, as one camera does from drive to drive."""
-    return max(abs(first.cx - second.cx), abs(first.cy - second.cy)) < 0.03 * slack
-
-
 def crop_around_horizon(picture: Box, horizon: float, frame_size: Size, size: Size) -> Box:
     """The picture's full width, and as many rows as keep pixels square at `size`; all rows if there are fewer."""
     height = min(picture.height, picture.width * frame_size[1] / frame_size[0] * size[0] / size[1])

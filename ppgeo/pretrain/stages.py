@@ -22,7 +22,7 @@ from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.config import PretrainConfig
 from ppgeo.pretrain.course import Course, course_for
 from ppgeo.pretrain.geometry import GeometryTask
-from ppgeo.pretrain.health import MIN_STEPS_TO_JUDGE, find_encoder_faults, find_faults
+from ppgeo.pretrain.health import MIN_STEPS_TO_JUDGE, find_encoder_faults, find_faults, find_teacher_faults
 from ppgeo.pretrain.motion import MotionTask
 from ppgeo.pretrain.networks import Geometry
 from ppgeo.pretrain.recipes import recipe_for
@@ -117,7 +117,7 @@ class _Run:
         if max(steps_trained(file), own.step if own else 0) < MIN_STEPS_TO_JUDGE:
             log.info("%s: was trained too briefly to judge as a teacher", file.path)
             return
-        faults = find_faults(
+        faults = find_teacher_faults(
             validate(self._geometry_task(teacher, 0), self.first_course.validation, self.first_course.plan.batch_size)
         )
         require(not faults, f"{file.path}: is no fit teacher: {'; '.join(faults)}. --trust-teacher uses it anyway")

@@ -101,16 +101,17 @@ class _Pairs:
     def __call__(self, inputs: list[Image], grays: list[Image], stride: int) -> Array:
         """`current_from_next` (N - stride, 6) for N framed `inputs` and their tracking images."""
         size, camera = size_of(grays[0]), self.view.camera
+        heading = self.view.travel.heading(camera)
         usable = resize_mask(self.view.mask, size)
         tracks = np.stack([track(first, second, usable) for first, second in zip(grays, grays[stride:], strict=False)])
-        solved = solve_motion(tracks, camera, size)
+        solved = solve_motion(tracks, camera, size, usual_heading=heading)
         verdicts = judge(gather_evidence(tracks, solved, size), trackable=True)
         pairs = np.concatenate([inputs[:-stride], inputs[stride:]], axis=-1)
         # The networks have only seen driving forwards: show them reversing the other way round.
         backwards = verdicts == Verdict.REVERSING
         if backwards.any():
             pairs[backwards], tracks[backwards] = np.roll(pairs[backwards], 3, -1), np.roll(tracks[backwards], 2, -1)
-            solved = solve_motion(tracks, camera, size)
+            solved = solve_motion(tracks, camera, size, usual_heading=heading)
         images = to_float(torch.from_numpy(pairs))
         trust = torch.tensor(solved.confidence).float()
         motion = torch.zeros(len(pairs), 6)

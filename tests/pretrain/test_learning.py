@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import ppgeo
+from ppgeo import stored
 from ppgeo.datasets.manifest import Manifest
 from ppgeo.datasets.synthetic import SyntheticDrive
 from ppgeo.encoders.models import read_model
@@ -38,6 +39,14 @@ def test_stage_1_learns_the_road(stage_1):
     best = read_model(stage_1, "geometry").description["validation"]
     assert best["photometric_ratio"] < 0.6
     assert not find_teacher_faults(best)
+
+
+def test_a_teacher_that_follows_its_tracks_is_not_refused_for_its_pose_network(tmp_path, stage_1, shards):
+    model = read_model(stage_1, "geometry")
+    blind = model.tensors | {"pose.head.layers.6.weight": torch.zeros(6, 256, 1, 1)}
+    stored.write_tensors(tmp_path / "a.safetensors", "model", model.description | {"earlier_steps": 5000}, blind)
+    config = ppgeo.PretrainConfig("motion", encoder="small_cnn", init=str(tmp_path / "a.safetensors"), steps=1)
+    assert ppgeo.run_pretraining(shards, tmp_path / "run", config)["motion"]["steps"] == 1
 
 
 def test_stage_2_learns_to_foresee_turns(stage_2):

@@ -81,6 +81,31 @@ def test_ingest_keeps_the_horizon_apart_from_the_centre(folder, recording):
     assert yellow_row / len(top_frames) == pytest.approx(TRAVEL[1], abs=0.02)
 
 
+def true_motions(level):
+    """Axis-angle rotations (N, 3) and translations (N, 3) of the tilted camera, as `current_from_next`."""
+    mount = np.eye(4)
+    mount[:3, :3] = LEVEL_FROM_TILTED
+    poses = np.array([level.world_from_camera(index) @ mount for index in range(len(level.times))])
+    steps = np.linalg.inv(poses[:-1]) @ poses[1:]
+    return np.array([cv2.Rodrigues(step[:3, :3])[0][:, 0] for step in steps]), steps[:, :3, 3]
+
+
+def test_all_frames_are_kept_and_their_motion_is_solved(level, folder, recording):
+    assert recording.frames_kept == len(level.times)
+    guide = recording.index(folder / "shards")["guide"][:-1]
+    focal = recording.camera.fx
+    rotations, _ = true_motions(level)
+    assert np.abs(guide[:, :3] / (focal, focal, 1) + rotations).mean() < 1e-3
+    assert np.median(guide[:, 3:], axis=0) / focal == pytest.approx(FORWARDS[:2], abs=0.02)
+
+
+def test_odometry_travels_along_the_road(tmp_path, level, folder, run):
+    ppgeo.predict_odometry(run, folder / "a.mp4", tmp_path / "a.csv", camera=CALIBRATION)
+    motions = np.loadtxt(tmp_path / "a.csv", delimiter=",", skiprows=1)[:, 1:]
+    assert np.abs(motions[:, :3] - true_motions(level)[0]).mean() < 1e-3
+    assert np.median(motions[:, 3:5] / motions[:, 5:], axis=0) == pytest.approx(FORWARDS[:2], abs=0.02)
+
+
 def test_the_true_depth_stands_on_the_road(level, folder, recording):
     batch = Clips(Shards(folder / "shards"), 2).read([0])
     batch["disparity"] = disparity_of(recording.framing.apply(tilted(level, 0)[1]))

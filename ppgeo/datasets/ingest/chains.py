@@ -14,6 +14,7 @@ from ppgeo.datasets.images import resize, resize_mask, size_of
 from ppgeo.datasets.manifest import MIN_SPAN_FRAMES
 from ppgeo.datasets.spool import FrameSpool, Spool
 from ppgeo.datasets.tracks import track, tracking_image
+from ppgeo.datasets.travel import TravelPoint
 
 TRACKABLE_INLIERS = 20
 TRACKABLE_GAP_SECONDS = 0.45
@@ -36,7 +37,14 @@ class Chain:
 
 
 def follow(
-    frames: Array, spool: FrameSpool, tracks: Spool, crop: Box, camera: Camera, mask: Image, pulse: Callable[[], None]
+    frames: Array,
+    spool: FrameSpool,
+    tracks: Spool,
+    crop: Box,
+    camera: Camera,
+    travel: TravelPoint,
+    mask: Image,
+    pulse: Callable[[], None],
 ) -> Chain:
     """Tracks and judges `frames`; appends to `tracks` those that fit the static scene. `mask` is cropped."""
     first_tracks, found = len(tracks), [np.empty(0, EVIDENCE)]
@@ -46,7 +54,7 @@ def follow(
         size = size_of(grays[0])
         usable = resize_mask(mask, size)
         matches = np.stack([track(first, second, usable) for first, second in pairwise(grays)])
-        motion = solve_motion(matches, camera, size)
+        motion = solve_motion(matches, camera, size, usual_heading=travel.heading(camera))
         found.append(gather_evidence(matches, motion, size))
         found[-1]["alike"] = _likeness(grays)
         for pair in motion.static(matches):

@@ -55,7 +55,7 @@ def ingest_recording(
         # A second chain, half a gap later, doubles what small footage has to show.
         phases = sorted({0, 0 if config.fps else stride // 2})
         order = np.arange(len(spool))[:: -1 if seen.backwards else 1]
-        chains = [follow(order[phase::stride], spool, tracks, crop, camera, mask, pulse) for phase in phases]
+        chains = [follow(order[phase::stride], spool, tracks, crop, camera, travel, mask, pulse) for phase in phases]
         index, sources = _index(chains, spool)
 
         def sample(row: int) -> tuple[Image, Array]:
