@@ -34,6 +34,7 @@ _HOMES = {
     "FederateConfig": "finetune.fleet.config",
     "federate": "finetune.fleet.coordination",
     "join_fleet": "finetune.fleet.vehicle",
+    "make_fleet_keys": "finetune.fleet.keys",
     "CollectConfig": "sim.config",
     "collect": "sim.collecting",
     "DriveConfig": "sim.config",
@@ -46,6 +47,7 @@ _HOMES = {
 }
 _EXTRAS = {
     **dict.fromkeys(("federate", "join_fleet"), ("federated", "flwr")),
+    "make_fleet_keys": ("federated", "cryptography"),
     **dict.fromkeys(("collect", "drive", "run_rl"), ("sim", "gymnasium", "stable_baselines3")),
 }
 __all__ = [name for name in _HOMES if name not in _EXTRAS]

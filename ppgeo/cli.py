@@ -24,6 +24,7 @@ COMMANDS = {
     "compare": "Find out whether pretraining helped",
     "replay": "Make a video of a policy's commands against the driver's",
     "federate": "Fine-tune one policy over vehicles that keep their logs",
+    "fleet-keys": "Make the keys by which a server and its vehicles know each other",
     "collect": "Record an expert's drives in a simulator",
     "drive": "Let a policy drive in a simulator",
     "rl": "Train a policy in a simulator by reinforcement learning",
@@ -34,7 +35,7 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *options = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
-        listing = "\n".join(f"  {command:10}{purpose}" for command, purpose in COMMANDS.items())
+        listing = "\n".join(f"  {command:12}{purpose}" for command, purpose in COMMANDS.items())
         print(f"usage: ppgeo COMMAND [OPTIONS]\n\n{listing}\n\n`ppgeo COMMAND --help` lists a command's options.")
         return 0
     if name == "--version":
@@ -47,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         require(name in COMMANDS, f"'{name}' is not a command; choose from {', '.join(COMMANDS)}")
         from ppgeo.commands.options import parse
 
-        command = parse(importlib.import_module(f"ppgeo.commands.{name}").Command, name, options)
+        module = importlib.import_module(f"ppgeo.commands.{name.replace('-', '_')}")
+        command = parse(module.Command, name, options)
         with redirect_stdout(sys.stderr):  # Libraries must not print into the JSON.
             result = command.run()
     except UserError as error:

@@ -21,17 +21,16 @@ class Command(Training):
     out: Path | None = None
     """The run folder."""
     join: str | None = None
-    """HOST:PORT of a server to train for, as one vehicle. It sets all options but --columns and --positive."""
+    """HOST:PORT of a server to train for, as one vehicle. It sets all options but --keys, --columns and --positive."""
     authority: Path | None = None
-    """With --join: the TLS certificate that the server's was signed with."""
+    """With --join: the certificate that the server's --tls was signed with. Default: the one in --keys."""
     settings: FederateConfig
 
     def run(self) -> Json:
         if self.join:
             require(not (self.encoder or self.out), "--join: the server has the --encoder, and writes the --out")
-            return dict(
-                ppgeo.join_fleet(self.logs, self.join, self.authority, self.settings.columns, self.settings.positive)
-            )
+            own = self.settings
+            return dict(ppgeo.join_fleet(self.logs, self.join, self.authority, own.columns, own.positive, own.keys))
         if not (self.encoder and self.out):
             raise UserError("give --encoder and --out, or --join a server (see ppgeo federate --help)")
         return dict(ppgeo.federate(self.logs, self.encoder, self.out, self.settings, self.overwrite))

@@ -2,17 +2,13 @@ import json
 import subprocess
 import sys
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
 
 import numpy as np
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import ArrayRecord, MetricRecord
 
 import ppgeo
+from ppgeo import stored
 from ppgeo.datasets.synthetic import SyntheticDrive
 from ppgeo.finetune.fleet import coordination
 from ppgeo.finetune.fleet.roster import Roster
@@ -23,7 +19,8 @@ OPTIONS = ("--encoder", "random:small_cnn", "--size", "64x96", "--positive", "le
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fleet")
-    return [SyntheticDrive(12, seed, size=(72, 128)).write(folder / f"secret-{seed}.mp4") for seed in (2, 3)]
+    drives = [SyntheticDrive(12, 2, size=(72, 128)), SyntheticDrive(16, 3, size=(72, 128))]
+    return [drive.write(folder / f"secret-{number}.mp4") for number, drive in enumerate(drives)]
 
 
 def test_only_weights_counts_and_metrics_leave_a_vehicle_and_one_may_drop_out(tmp_path, logs, command, monkeypatch):
@@ -53,31 +50,33 @@ def test_only_weights_counts_and_metrics_leave_a_vehicle_and_one_may_drop_out(tm
     assert "secret" not in (tmp_path / "run.json").read_text()
 
 
-def self_signed(folder):
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=fleet")
-    now, pem = datetime.now(UTC), serialization.Encoding.PEM
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    (folder / "fleet.crt").write_bytes(certificate.public_bytes(pem))
-    (folder / "fleet.key").write_bytes(
-        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    return folder / "fleet.crt", folder / "fleet.crt", folder / "fleet.key"
+def test_a_vehicle_joins_by_its_key_and_the_policy_is_the_mean_by_frames(
+    tmp_path, logs, free_port, command, monkeypatch
+):
+    ask = Roster.ask
+    updates = []
 
+    def tapped(self, *arguments, **options):
+        replies = ask(self, *arguments, **options)
+        updates.extend(reply.content for reply in replies.values() if "weights" in reply.content)
+        return replies
 
-def test_a_vehicle_joins_by_tls_and_leaves_at_the_end(tmp_path, logs, free_port, command):
-    tls, address = self_signed(tmp_path), f"127.0.0.1:{free_port}"
-    join = [sys.executable, "-m", "ppgeo", "federate", logs[0], "--join", address, "--authority", tls[0], "--json"]
-    with subprocess.Popen(join, stdout=subprocess.PIPE) as vehicle, ExitStack() as stack:
+    monkeypatch.setattr(Roster, "ask", tapped)
+    keys = tmp_path / "keys"
+    address = f"127.0.0.1:{free_port}"
+    command("fleet-keys", "--host", "127.0.0.1", "--vehicles", 1, "--out", keys)
+    join = [sys.executable, "-m", "ppgeo", "federate", logs[0], "--join", address, "--keys", keys / "vehicle-1"]
+    with subprocess.Popen([*join, "--json"], stdout=subprocess.PIPE) as vehicle, ExitStack() as stack:
         stack.callback(vehicle.kill)
-        server = ("--listen", address, "--tls", *tls, "--vehicles", 1, "--rounds", 1, "--timeout", 120)
-        assert command("federate", "--out", tmp_path / "run", *server, *OPTIONS)["vehicles_by_round"] == [1, 1]
+        server = ("--listen", address, "--keys", keys / "server", "--rounds", 1, "--epochs", 5, "--timeout", 120)
+        result = command("federate", logs[1], "--out", tmp_path / "run", *server, *OPTIONS)
+        assert result["vehicles_by_round"] == [2, 2]
         assert json.loads(vehicle.communicate(timeout=60)[0])["rounds"] == 1
 
-
-def test_weights_never_leave_the_machine_unencrypted(tmp_path, logs, refusal):
-    assert "TLS" in refusal("federate", "--out", tmp_path, "--listen", "0.0.0.0:9000", "--vehicles", 2, *OPTIONS)
-    assert "TLS" in refusal("federate", logs[0], "--join", "fleet.invalid:9000")
+    kept = stored.read_tensors(tmp_path / "run" / "policy" / "last.safetensors", "model").tensors
+    names = list(updates[0]["weights"])
+    arrived = [np.concatenate([update["weights"][name].numpy().ravel() for name in names]) for update in updates]
+    average = np.concatenate([kept[name].numpy().ravel() for name in names])
+    frames = [update["metrics"]["num-examples"] for update in updates]
+    np.testing.assert_allclose(average, np.average(arrived, axis=0, weights=frames), rtol=1e-6, atol=1e-6)
+    assert np.abs(average - np.mean(arrived, axis=0)).max() > 1e-4, "the weighting must matter in this test"

@@ -12,13 +12,15 @@ class FederateConfig(FinetuneConfig):
     rounds: int = 10
     """How often the vehicles' weights are averaged."""
     vehicles: int | None = None
-    """How many to wait for before the first round. Default: one for each LOG."""
+    """How many to wait for before the first round. Default: one for each LOG and each key."""
     timeout: float = 1800.0
     """Seconds to wait for a vehicle's answer, before going on without it."""
     listen: str | None = None
-    """HOST:PORT for other machines to join. Default: a free port on loopback."""
+    """HOST:PORT for other machines to join. Default: only the vehicles for each LOG take part."""
+    keys: Path | None = None
+    """This machine's folder from `ppgeo fleet-keys`. Needed unless --listen or --join is loopback."""
     tls: tuple[Path, Path, Path] | None = None
-    """The authority's certificate, the server's certificate and its key. Needed unless --listen is loopback."""
+    """Your own authority's certificate, server's certificate and its key. Default: those in --keys."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,15 +3,15 @@
 import logging
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, fields
 from pathlib import Path
 
 import numpy as np
 import torch
-from flwr.app import ArrayRecord, Message
-from flwr.serverapp.strategy import FedAvg
+from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 
 from ppgeo import stored
 from ppgeo.datasets.framing import Framing
@@ -20,17 +20,19 @@ from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.export import describe
 from ppgeo.encoders.sources import fingerprint, load_encoder
-from ppgeo.errors import require
+from ppgeo.errors import UserError, require
 from ppgeo.files import StrPath, as_paths
 from ppgeo.finetune.config import FinetuneConfig
 from ppgeo.finetune.course import fingerprint_drives, load_depth_network
 from ppgeo.finetune.depth_input import describe_network
 from ppgeo.finetune.fit import settings_of, tie_margin
+from ppgeo.finetune.fleet.access import Listener, listener_for
 from ppgeo.finetune.fleet.agreement import Report, agree, framing_of
 from ppgeo.finetune.fleet.config import FederateConfig
-from ppgeo.finetune.fleet.flower import child, free_address, open_grid, python_command, split_address
+from ppgeo.finetune.fleet.flower import child, open_grid, python_command
+from ppgeo.finetune.fleet.replies import check_report, check_scores, check_weights
 from ppgeo.finetune.fleet.roster import Roster
-from ppgeo.finetune.fleet.weights import fits, pack, shared_tensors, unpack
+from ppgeo.finetune.fleet.weights import pack, shared_tensors, unpack
 from ppgeo.finetune.policy import Policy
 from ppgeo.training import checkpoint
 from ppgeo.training.checkpoint import LAST_NAME, State
@@ -38,6 +40,8 @@ from ppgeo.training.run import claim
 
 log = logging.getLogger(__name__)
 FAREWELL_SECONDS = 8
+_CONNECTION_SETTINGS = ("vehicles", "timeout", "listen", "keys", "tls")
+"""These may change when a run continues."""
 
 
 def federate(
@@ -48,27 +52,20 @@ def federate(
     overwrite: bool = False,
 ) -> stored.Json:
     """Trains a policy into `out`, or continues it. Each of `logs` is a vehicle with a process on this machine."""
-    paths, address = as_paths(logs) if logs else [], config.listen or free_address()
-    require(
-        paths or (config.listen and config.vehicles), "name a log for each vehicle, or give --listen and --vehicles"
-    )
-    split_address(address, bool(config.tls))
+    listener = listener_for(config)
+    paths = as_paths(logs) if logs else []
+    wanted = config.vehicles or len(paths) + (len(listener.public_keys) if listener else 0)
+    require(paths or (listener and wanted), "name a log for each vehicle, or give --listen with --keys or --vehicles")
     local = [fingerprint_drives(read_drives(path, config.columns, state=config.state)) for path in paths]
     torch.manual_seed(config.seed)
     model, network, folder = load_encoder(encoder, config.gray, config.freeze), load_depth_network(config), Path(out)
-    settings = {
-        key: value for key, value in settings_of(config).items() if key not in ("vehicles", "timeout", "listen", "tls")
-    }
+    settings = {key: value for key, value in settings_of(config).items() if key not in _CONNECTION_SETTINGS}
     settings |= {"logs": local, "encoder": fingerprint(model)} | ({"depth": fingerprint(network)} if network else {})
     with claim(folder, {"policy": settings}, overwrite, encoder), ExitStack() as stack:
         if not (state := checkpoint.finished_state(folder / "policy")):
-            grid, reachable = stack.enter_context(open_grid(address, config.tls))
-            vehicles = [_start_vehicle(stack, path, reachable, config, len(paths)) for path in paths]
-            roster = Roster(
-                grid, config.timeout, lambda: None if config.listen else sum(v.poll() is None for v in vehicles)
-            )
-            log.info("%s: waiting for %d vehicles", address, config.vehicles or len(paths))
-            roster.present(config.vehicles or len(paths))
+            roster = _start_fleet(stack, paths, listener, config)
+            log.info("%s: waiting for %d vehicles", config.listen or out, wanted)
+            roster.present(wanted)
             state = _Fleet(roster, model, network, config, folder / "policy").run()
             if config.listen:
                 roster.ask(roster.present(), {"task": "leave"}, seconds=FAREWELL_SECONDS)
@@ -80,13 +77,20 @@ def federate(
     }
 
 
-def _start_vehicle(
-    stack: ExitStack, log: Path, server: str, config: FederateConfig, count: int
-) -> "subprocess.Popen[bytes]":
-    options = [
-        *(["--authority", config.tls[0]] if config.tls else []),
-        *(["--columns", *config.columns] if config.columns else []),
+def _start_fleet(stack: ExitStack, logs: list[Path], listener: Listener | None, config: FederateConfig) -> Roster:
+    """Starts the server, and for each log a vehicle whose key lasts as long as `stack`."""
+    grid, loopback, key_folders = stack.enter_context(open_grid(listener, [str(path) for path in logs]))
+    vehicles = [
+        _start_vehicle(stack, path, loopback, keys, config, len(logs))
+        for path, keys in zip(logs, key_folders, strict=True)
     ]
+    return Roster(grid, config.timeout, lambda: None if listener else sum(v.poll() is None for v in vehicles))
+
+
+def _start_vehicle(
+    stack: ExitStack, log: Path, server: str, keys: Path, config: FederateConfig, count: int
+) -> "subprocess.Popen[bytes]":
+    options = ["--keys", keys, *(["--columns", *config.columns] if config.columns else [])]
     command = python_command("ppgeo.cli", "main", "federate", log.absolute(), "--join", server, *options)
     threads = {"OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // count)), "TQDM_DISABLE": "1"}
     return stack.enter_context(child(command, stdout=subprocess.DEVNULL, env=os.environ | threads))
@@ -98,6 +102,8 @@ class _Fleet:
     ):
         self.roster, self.encoder, self.network, self.config, self.folder = roster, encoder, network, config, folder
         self.reports: dict[int, Report] = {}
+        self.refusal = ""
+        """Why the last refused reply was refused."""
         self.state = checkpoint.read_state(folder) or State()
         self.policy = Policy.from_model(stored.read_tensors(folder / LAST_NAME, "model")) if self.state.step else None
 
@@ -110,31 +116,58 @@ class _Fleet:
             tensors = shared_tensors(policy, config.freeze == "frozen")
             order = {"task": "validate" if last else "train", "round": state.step + 1, "policy": asdict(policy.spec)}
             rate = min(1.0, 2 * (1 - state.step / config.rounds))
-            answers = self.roster.ask(nodes, order | {"rate": rate}, pack(tensors)).values()
-            replies = [reply for reply in answers if last or fits(reply.content.array_records["weights"], tensors)]
-            require(
-                replies or not answers, f"{self.folder}: no vehicle's weights were finite; try a lower --learning-rate"
-            )
-            if replies:
+            if replies := self._ask_round(nodes, order | {"rate": rate}, tensors):
                 self._judge(policy, replies)
                 if not last:
-                    average, _ = FedAvg().aggregate_train(state.step + 1, replies)
-                    assert average is not None
-                    unpack(average, tensors)
+                    unpack(aggregate_arrayrecords(replies, "num-examples"), tensors)
                 state.step, state.finished = state.step + 1, last
                 checkpoint.save(self.folder / LAST_NAME, state, policy, None, policy.describe())
         return state
 
+    def _ask_round(self, nodes: list[int], order: stored.Json, tensors: dict[str, torch.Tensor]) -> list[RecordDict]:
+        """Sends out the weights, and returns the replies that can be used."""
+
+        def check(node: int, reply: RecordDict) -> None:
+            if order["task"] == "train":
+                check_weights(reply, tensors)
+            check_scores(reply, self.reports[node])
+
+        answers = self.roster.ask(nodes, order, pack(tensors))
+        for node in [node for node, answer in answers.items() if not answer.content]:
+            log.warning("%s: has restarted, and takes part again from the next round", self.roster.names[node])
+            del answers[node], self.reports[node]
+        replies = self._accepted(answers, check)
+        require(replies or not answers, f"{self.folder}: every vehicle's reply was refused; {self.refusal}")
+        return list(replies.values())
+
+    def _accepted(self, answers: dict[int, Message], check: Callable[[int, RecordDict], None]) -> dict[int, RecordDict]:
+        """Returns the answers that pass `check`, and logs why each of the others does not."""
+        accepted = {}
+        for node, answer in answers.items():
+            try:
+                check(node, answer.content)
+            except UserError as error:
+                self.refusal = f"{self.roster.names[node]}: {error}"
+                log.warning("%s; it is left out of this round", self.refusal)
+            else:
+                accepted[node] = answer.content
+        return accepted
+
     def _prepared(self) -> list[int]:
         """The vehicles that are ready to train. One that is new, or has come back, gets the encoder first."""
         nodes = self.roster.present()
+        self.reports = {node: report for node, report in self.reports.items() if node in nodes}
+        answered = False
         while new := [node for node in nodes if node not in self.reports]:
             lead = next(iter(self.reports.values()), None)
             framing = self.policy.spec.framing if self.policy else framing_of(lead) if lead else None
             asked = new if framing else new[:1]  # The first vehicle's framing becomes everyone's.
-            replies = self.roster.ask(asked, *self._briefing(framing))
-            self.reports |= {node: reply.content["metrics"] for node, reply in replies.items()}
+            answers = self.roster.ask(asked, *self._briefing(framing))
+            answered |= bool(answers)
+            replies = self._accepted(answers, lambda _, reply: check_report(reply, self.config))
+            self.reports |= {node: reply["metrics"] for node, reply in replies.items()}
             nodes = [node for node in nodes if node in self.reports or node not in asked]
+        require(nodes or not answered, f"{self.folder}: every vehicle's reply was refused; {self.refusal}")
         return nodes or self._prepared()
 
     def _briefing(self, framing: Framing | None) -> tuple[stored.Json, ArrayRecord]:
@@ -155,8 +188,8 @@ class _Fleet:
         torch.manual_seed(self.config.seed)
         return Policy(self.encoder, spec, self.network if spec.depth else None)
 
-    def _judge(self, policy: Policy, replies: list[Message]) -> None:
-        state, reported = self.state, [reply.content.metric_records["metrics"] for reply in replies]
+    def _judge(self, policy: Policy, replies: list[RecordDict]) -> None:
+        state, reported = self.state, [reply.metric_records["metrics"] for reply in replies]
         table = np.array([[row[name] for name in ("loss", "steering_rmse", "validation-examples")] for row in reported])
         loss, square = np.average([table[:, 0], table[:, 1] ** 2], axis=1, weights=table[:, 2])
         figures = {"loss": float(loss), "steering_rmse": float(square**0.5), "step": state.step}

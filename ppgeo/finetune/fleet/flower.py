@@ -4,7 +4,7 @@ Flower would also run any code that is submitted to the SuperLink, on the server
 without its executor, and this process takes their tasks itself: nothing that arrives is ever run.
 """
 
-import ipaddress
+import json
 import logging
 import os
 import secrets
@@ -13,8 +13,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,51 +22,43 @@ import httpx
 from flwr.app import Message
 from flwr.common.constant import SubStatus
 from flwr.common.serde import run_from_proto
+from flwr.proto.fleet_pb2 import RegisterNodeFleetRequest
 from flwr.proto.runtime_pb2 import AcquireTaskRequest, PullTaskInputRequest
 from flwr.serverapp import Grid
 from flwr.supercore.auth import load_superexec_auth_secret
 from flwr.supercore.constant import TaskType
+from flwr.supercore.error import ApiErrorCode
 from flwr.supercore.heartbeat import HeartbeatSender, make_task_heartbeat_fn_http
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
+from flwr.supercore.primitives.asymmetric import generate_key_pairs, public_key_to_bytes
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.superexec.run_superexec import _SUPEREXEC_AUTH_METHODS
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
+from flwr.supernode.fleet_http_client import FleetHttpClient
+from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
-from ppgeo.errors import UserError, require
-from ppgeo.files import existing
+from ppgeo.errors import UserError, first_line, require
+from ppgeo.finetune.fleet.access import Connection, Listener
+from ppgeo.finetune.fleet.keys import read_private_key, tls_files, write_server, write_vehicle
 
+log = logging.getLogger(__name__)
 LOOPBACK = "127.0.0.1"
 POLL_SECONDS, START_SECONDS = 0.1, 120
-_EMPTY_APP = """
-[project]
-name = "ppgeo-fleet"
-version = "1.0.0"
-description = "A name for the run. Its code is never loaded."
-license = "Apache-2.0"
-[tool.flwr.app]
-publisher = "ppgeo"
-[tool.flwr.app.components]
-serverapp = "unused:app"
-clientapp = "unused:app"
-"""
+REJOIN_SECONDS = 10
+_KEY_IN_USE = f"[code: {ApiErrorCode.FLEET_NODE_ACTIVATION_FAILED.value}]"
 
 
-def free_address() -> str:
-    with socket.create_server((LOOPBACK, 0)) as server:
-        return f"{LOOPBACK}:{server.getsockname()[1]}"
+class _Stopped(UserError):
+    """A SuperLink or SuperNode has ended. `output` is all that it printed."""
 
-
-def split_address(address: str, encrypted: bool) -> tuple[str, str]:
-    host, _, port = address.rpartition(":")
-    require(host and port.isdecimal() and 0 < int(port) < 65536, f"{address}: must be HOST:PORT")
-    try:
-        local = host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        local = False
-    require(encrypted or local, f"{address}: is not loopback, so the weights must travel by TLS; see docs/fleets.md")
-    return host, port
+    def __init__(self, address: str, output: str) -> None:
+        lines = output.strip().splitlines() or [""]
+        cause = next((line for line in lines if "[Errno" in line), None)
+        cause = cause or next((line for line in reversed(lines) if "error" in line.lower()), lines[-1])
+        super().__init__(f"{address}: Flower has stopped ({cause.strip()[:200]})")
+        self.output = output
 
 
 def python_command(module: str, function: str, *arguments: object) -> list[str]:
@@ -86,21 +78,39 @@ def child(command: list[str], **options: Any) -> Iterator["subprocess.Popen[byte
 
 
 class _Service:
-    """A running SuperLink or SuperNode."""
+    """A SuperLink or SuperNode, which this process talks to on loopback.
 
-    def __init__(self, process: "subprocess.Popen[bytes]", home: Path, address: str, authority: Path | None) -> None:
-        self.process, self.home, self.address, self.authority = process, home, address, authority
-        secret = load_superexec_auth_secret(secret_file=str(home / "secret")) or b""
+    Args:
+        home: A folder for its files.
+        authority: Its PEM certificate, if it uses TLS.
+    """
+
+    def __init__(self, home: Path, authority: bytes | None = None) -> None:
+        self.home = home
+        self.authority = authority
+        with socket.create_server((LOOPBACK, 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.address = f"{LOOPBACK}:{self.port}"
+        self.secret_file = home / "secret"
+        self.secret_file.write_text(secrets.token_hex(32))
+        secret = load_superexec_auth_secret(secret_file=str(self.secret_file)) or b""
         self.tasks = self.client(
             SuperExecAuthHttpInterceptor(master_secret=secret, protected_methods=_SUPEREXEC_AUTH_METHODS)
         )
 
+    @contextmanager
+    def running(self, command: list[str]) -> Iterator[None]:
+        logging.getLogger("flwr").setLevel(logging.ERROR)
+        with (
+            (self.home / "log").open("w") as output,
+            child(command, stdout=output, stderr=output, env=_environment(self.home)) as self.process,
+        ):
+            self.wait_until_ready()
+            yield
+
     def client(self, interceptor: Any) -> RuntimeHttpClient:
         return RuntimeHttpClient.from_server_address(
-            server_address=self.address,
-            insecure=self.authority is None,
-            root_certificates=self.authority.read_bytes() if self.authority else None,
-            interceptors=[interceptor],
+            self.address, self.authority is None, self.authority, [interceptor]
         )
 
     def wait_until_ready(self) -> None:
@@ -110,7 +120,7 @@ class _Service:
                 self.tasks.AcquireTask(AcquireTaskRequest())
                 return
             except httpx.TransportError as error:
-                require("SSL" not in str(error) and time.monotonic() < deadline, f"{self.address}: {error}")
+                require(time.monotonic() < deadline, f"{self.address}: {error}")
             self.require_alive()
             time.sleep(POLL_SECONDS)
 
@@ -124,37 +134,13 @@ class _Service:
 
     def require_alive(self) -> None:
         if self.process.poll() is not None:
-            lines = (self.home / "log").read_text(errors="replace").strip().splitlines() or [""]
-            cause = next((line for line in reversed(lines) if "error" in line.lower()), lines[-1])
-            raise UserError(f"{self.address}: Flower has stopped ({cause.strip()[:200]})")
-
-
-@contextmanager
-def _service(role: str, address: str, authority: Path | None, *arguments: object) -> Iterator[_Service]:
-    logging.getLogger("flwr").setLevel(logging.ERROR)
-    host, _, port = address.rpartition(":")
-    with tempfile.TemporaryDirectory() as scratch, (Path(scratch) / "log").open("w") as log:
-        home = Path(scratch)
-        (home / "secret").write_text(secrets.token_hex(32))
-        options = (
-            "--host",
-            host,
-            "--port",
-            port,
-            "--isolation",
-            "process",
-            "--superexec-auth-secret-file",
-            home / "secret",
-        )
-        command = python_command(f"flwr.{role}.cli", f"flower_{role}", *options, *arguments)
-        with child(command, stdout=log, stderr=log, env=_environment(home)) as process:
-            service = _Service(process, home, f"{LOOPBACK}:{port}" if host == "0.0.0.0" else address, authority)
-            service.wait_until_ready()
-            yield service
+            raise _Stopped(self.address, (self.home / "log").read_text(errors="replace"))
 
 
 def _environment(home: Path) -> dict[str, str]:
-    return os.environ | {"FLWR_HOME": str(home), "FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+    """Without the user's own Flower settings, which could open other ports or bring in a database of other keys."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("FLWR_")}
+    return inherited | {"FLWR_HOME": str(home), "FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
 
 @contextmanager
@@ -168,14 +154,34 @@ def _beating(client: RuntimeHttpClient) -> Iterator[None]:
 
 
 @contextmanager
-def open_grid(address: str, tls: tuple[Path, Path, Path] | None) -> Iterator[tuple[Grid, str]]:
-    """The server's side. Also gives the address at which this machine reaches it."""
-    split_address(address, bool(tls))
-    files = [existing(path).absolute() for path in tls or ()]
-    flags = zip(("--ssl-ca-certfile", "--ssl-certfile", "--ssl-keyfile"), files, strict=False)
-    security = [word for pair in flags for word in pair] or ["--insecure"]
-    with _service("superlink", address, files[0] if files else None, *security) as link:
-        _start_run(link)
+def open_grid(listener: Listener | None, own_vehicles: Sequence[str]) -> Iterator[tuple[Grid, str, list[Path]]]:
+    """The server's side.
+
+    Args:
+        listener: The port for other vehicles, if there is one.
+        own_vehicles: The name of each vehicle that the server starts itself.
+
+    Yields:
+        The grid, the address on loopback that the server's own vehicles join, and a temporary key folder for each.
+    """
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        write_server(home / "server", [LOOPBACK])
+        tls = tls_files(home / "server")
+        folders = [home / f"vehicle-{number}" for number in range(len(own_vehicles))]
+        keys = [(name, write_vehicle(folder, tls[0])) for name, folder in zip(own_vehicles, folders, strict=True)]
+        keys += listener.public_keys.items() if listener else ()
+        link = _Service(home, tls[0].read_bytes())
+        settings = {
+            "loopback": _uvicorn_options(LOOPBACK, link.port, tls),
+            "listen": _uvicorn_options(listener.host, listener.port, listener.tls) if listener else None,
+            "authenticate": not listener or bool(listener.public_keys),
+            "public_keys": {public_key_to_bytes(key).decode(): name for name, key in keys},
+            "secret_file": str(link.secret_file),
+        }
+        settings_file = link.home / "settings.json"
+        settings_file.write_text(json.dumps(settings))
+        stack.enter_context(link.running(python_command("ppgeo.finetune.fleet.superlink", "main", settings_file)))
         token = link.next_token(TaskType.SERVER_APP)
         client = link.client(RuntimeTokenHttpInterceptor(token))
         task = client.PullTaskInput(PullTaskInputRequest())
@@ -184,38 +190,79 @@ def open_grid(address: str, tls: tuple[Path, Path, Path] | None) -> Iterator[tup
             task.run.run_id,
             task.context.node_id,
         )
-        grid = HttpGrid(link.address, not tls, files[0].read_bytes() if files else None, token=token)
+        grid = HttpGrid(link.address, root_certificates=link.authority, token=token)
         grid.set_run(run_from_proto(task.run))
         with _beating(client):
-            yield grid, link.address
+            yield grid, link.address, folders
 
 
-def _start_run(link: _Service) -> None:
-    app = link.home / "app"
-    app.mkdir()
-    (app / "pyproject.toml").write_text(_EMPTY_APP)
-    (app / "unused.py").write_text("app = None\n")
-    security = f"root-certificates = {str(link.authority)!r}" if link.authority else "insecure = true"
-    (link.home / "config.toml").write_text(
-        f'[superlink]\ndefault = "fleet"\n[superlink.fleet]\naddress = "{link.address}"\n{security}\n'
-    )
-    command = [sys.executable, "-P", "-c", "from flwr.cli.app import app; app()", "run", str(app), "fleet"]
-    done = subprocess.run(command, env=_environment(link.home), capture_output=True, text=True, check=False)
-    require(
-        not done.returncode,
-        f"{link.address}: Flower did not start the run ({' '.join((done.stdout + done.stderr).split())[-300:]})",
-    )
+def _uvicorn_options(host: str, port: int, tls: tuple[Path, Path, Path] | None) -> dict[str, object]:
+    options: dict[str, object] = {"host": host, "port": port}
+    if tls:
+        options |= dict(zip(("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"), map(str, tls), strict=True))
+    return options
 
 
-def serve(
-    server: str, authority: Path | None, patience: float, answer: Callable[[Message], tuple[Message, bool]]
-) -> None:
+def serve(connection: Connection, patience: float, answer: Callable[[Message], tuple[Message, bool]]) -> None:
     """A vehicle's side: replies by `answer` until that says it was the last. `patience` is in seconds."""
-    split_address(server, bool(authority))
-    security = ["--root-certificates", existing(authority).absolute()] if authority else ["--insecure"]
-    with _service(
-        "supernode", free_address(), None, "--superlink", server, "--max-wait-time", patience, *security
-    ) as node:
+    _introduce(connection, patience)
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            return _run_node(connection, patience, answer)
+        except _Stopped as stop:
+            if _KEY_IN_USE not in stop.output:
+                raise
+        # After a vehicle has stopped, the server counts it as connected for up to a minute.
+        in_use = f"{connection.key}: a vehicle with this key is still connected to {connection.server}"
+        require(time.monotonic() < deadline, f"{in_use}; each vehicle needs its own")
+        log.warning("%s; trying again", in_use)
+        time.sleep(REJOIN_SECONDS)
+
+
+def _introduce(connection: Connection, patience: float) -> None:
+    """Waits for the server, and says if either end does not accept the other. A SuperNode would stop without a reason.
+
+    It asks to register the vehicle's key. A server with vehicle keys registers none, and answers 401 to an unknown one.
+    """
+    server = connection.server
+    key = read_private_key(connection.key) if connection.key else generate_key_pairs()[0]
+    request = RegisterNodeFleetRequest(public_key=public_key_to_bytes(key.public_key()))
+    authority = connection.authority.read_bytes() if connection.authority else None
+    signer = NodeAuthHttpInterceptor(key, key.public_key())
+    deadline = time.monotonic() + patience
+    with FleetHttpClient.from_server_address(server, authority is None, authority, [signer]) as client:
+        while True:
+            try:
+                client.RegisterNode(request)
+                return
+            except httpx.HTTPStatusError as error:
+                require(
+                    error.response.status_code != httpx.codes.UNAUTHORIZED,
+                    f"{server}: refused {connection.key or 'a vehicle without --keys'}; "
+                    "the server must have its public key, and the two clocks must agree within 5 seconds",
+                )
+                return
+            except httpx.InvalidURL as error:
+                raise UserError(f"{server}: must be HOST:PORT") from error
+            except httpx.TransportError as error:
+                cause = first_line(error)
+                require("[SSL" not in cause, f"{server}: TLS failed with {connection.authority} ({cause})")
+                require(time.monotonic() < deadline, f"{server}: does not answer ({cause})")
+            time.sleep(1)
+
+
+def _run_node(connection: Connection, patience: float, answer: Callable[[Message], tuple[Message, bool]]) -> None:
+    with ExitStack() as stack:
+        node = _Service(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        options = [
+            *("--host", LOOPBACK, "--port", node.port),
+            *("--isolation", "process", "--superexec-auth-secret-file", node.secret_file),
+            *("--superlink", connection.server, "--max-wait-time", patience),
+            *(("--root-certificates", connection.authority.absolute()) if connection.authority else ("--insecure",)),
+            *(("--auth-supernode-private-key", connection.key.absolute()) if connection.key else ()),
+        ]
+        stack.enter_context(node.running(python_command("flwr.supernode.cli", "flower_supernode", *options)))
         last = False
         while not last:
             client = node.client(RuntimeTokenHttpInterceptor(node.next_token(TaskType.CLIENT_APP)))

@@ -21,6 +21,7 @@ class Roster:
         self.grid, self.timeout, self.expected = grid, timeout, expected
         self.lost: set[int] = set()
         self.overdue: set[str] = set()
+        self.names: dict[int, str] = {}
 
     def present(self, wanted: int = 1) -> list[int]:
         """Waits for `wanted` vehicles, and after the timeout makes do with fewer."""
@@ -45,7 +46,7 @@ class Roster:
             time.sleep(POLL_SECONDS)
             for reply in self.grid.pull_messages(waiting):
                 waiting.discard(reply.metadata.reply_to_message_id)
-                if reply.has_content():
+                if reply.has_content() and reply.metadata.src_node_id in nodes:
                     replies[reply.metadata.src_node_id] = reply
         if (silent := set(nodes) - replies.keys()) and order["task"] != "leave":
             log.warning("%d of %d vehicles gave no answer; going on without them", len(silent), len(nodes))
@@ -59,7 +60,9 @@ class Roster:
             self.overdue.discard(reply.metadata.reply_to_message_id)
             if reply.has_content():  # It was only slow.
                 self.lost.discard(reply.metadata.src_node_id)
-        return sorted(set(self.grid.get_node_ids()) - self.lost)
+        online = {node.node_id: node.name or f"vehicle {node.node_id}" for node in self.grid.get_nodes()}
+        self.names |= online
+        return sorted(online.keys() - self.lost)
 
     def _at_most(self, count: int) -> int:
         expected = self.expected()

@@ -21,6 +21,7 @@ from ppgeo.files import StrPath
 from ppgeo.finetune.config import FinetuneConfig
 from ppgeo.finetune.course import choose_view, prepare
 from ppgeo.finetune.fit import labelled_share, schooling_for
+from ppgeo.finetune.fleet.access import connection_to
 from ppgeo.finetune.fleet.flower import serve
 from ppgeo.finetune.fleet.weights import pack, shared_tensors, unpack
 from ppgeo.finetune.policy import Policy
@@ -41,14 +42,25 @@ def join_fleet(
     authority: StrPath | None = None,
     columns: Sequence[str] = (),
     positive: str | None = None,
+    keys: StrPath | None = None,
 ) -> stored.Json:
-    """Trains on `logs` for the server at HOST:PORT until it has finished. `authority` is its TLS root certificate."""
+    """Trains on `logs` for a fleet's server until it has finished.
+
+    Args:
+        logs: This vehicle's labelled drives.
+        server: HOST:PORT.
+        authority: The certificate that the server's was signed with. Default: the one in `keys`.
+        columns: As for fine-tuning.
+        positive: As for fine-tuning.
+        keys: This vehicle's folder from `make_fleet_keys`. Needed unless `server` is loopback.
+    """
+    connection = connection_to(server, Path(keys) if keys else None, Path(authority) if authority else None)
     vehicle = Vehicle(logs, columns, positive)
 
     def answer(message: Message) -> tuple[Message, bool]:
         return Message(vehicle.answer(message.content), reply_to=message), vehicle.dismissed
 
-    serve(server, Path(authority) if authority else None, PATIENCE_SECONDS, answer)
+    serve(connection, PATIENCE_SECONDS, answer)
     return {"server": server, "rounds": vehicle.rounds}
 
 
@@ -57,6 +69,7 @@ class Vehicle:
         self.logs, self.own = logs, {"columns": tuple(columns), "positive": positive}
         self.drives = read_drives(logs, columns)
         self.rounds, self.dismissed = 0, False
+        self.prepared = False
         self.policy: Policy | None = None
 
     def answer(self, request: RecordDict) -> RecordDict:
@@ -64,7 +77,9 @@ class Vehicle:
         self.dismissed = order["task"] == "leave"
         if order["task"] == "prepare":
             return RecordDict({"metrics": self._prepare(order, request.array_records["weights"])})
-        return RecordDict() if self.dismissed else self._train(order, request.array_records["weights"])
+        if self.dismissed or not self.prepared:  # After a restart, the empty reply asks to be prepared again.
+            return RecordDict()
+        return self._train(order, request.array_records["weights"])
 
     def _prepare(self, order: stored.Json, weights: ArrayRecord) -> MetricRecord:
         """Decodes the logs, and describes them by a few numbers."""
@@ -93,6 +108,7 @@ class Vehicle:
             "view": [float(value) for value in (*astuple(spec.framing.crop), *astuple(view.camera), spec.horizon)],
             "typical_depth": spec.depth.typical if spec.depth else 0.0,
         }
+        self.prepared = True
         return MetricRecord(figures)  # type: ignore[arg-type]
 
     def _train(self, order: stored.Json, weights: ArrayRecord) -> RecordDict:

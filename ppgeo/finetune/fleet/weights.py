@@ -4,7 +4,7 @@ import torch
 from flwr.app import ArrayRecord
 from torch import Tensor
 
-from ppgeo.errors import require
+from ppgeo.errors import UserError, require
 from ppgeo.finetune.policy import Policy
 
 
@@ -18,15 +18,21 @@ def pack(tensors: dict[str, Tensor]) -> ArrayRecord:
     return ArrayRecord({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
 
 
-def fits(record: ArrayRecord, tensors: dict[str, Tensor]) -> bool:
-    given = record.to_torch_state_dict()
-    return given.keys() == tensors.keys() and all(
-        given[name].shape == tensor.shape and given[name].isfinite().all() for name, tensor in tensors.items()
-    )
+def read_weights(record: ArrayRecord, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Decodes `record`, and refuses it unless it is finite and has the names, shapes and dtypes of `tensors`."""
+    require(set(record) == set(tensors), "the weights that arrived are not those of this policy")
+    try:
+        given = record.to_torch_state_dict()
+    except Exception as error:  # NumPy raises many kinds for a damaged header.
+        raise UserError("the weights that arrived cannot be decoded") from error
+    for name, tensor in tensors.items():
+        require(given[name].shape == tensor.shape, f"{name} arrived with the wrong shape")
+        require(given[name].dtype == tensor.dtype, f"{name} arrived as {given[name].dtype}, not {tensor.dtype}")
+        require(given[name].isfinite().all(), f"{name} arrived with NaN or infinity; a lower --learning-rate may help")
+    return given
 
 
 @torch.no_grad()
 def unpack(record: ArrayRecord, tensors: dict[str, Tensor]) -> None:
-    require(fits(record, tensors), "the weights that arrived are not those of this policy")
-    for name, given in record.to_torch_state_dict().items():
+    for name, given in read_weights(record, tensors).items():
         tensors[name].copy_(given)
