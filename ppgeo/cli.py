@@ -56,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _complain(str(error), 2)
     except OSError as error:
         return _complain(f"{error.filename or name}: {first_line(error)}", 2)
+    except MemoryError:
+        return _complain(f"{name}: ran out of memory; close other programs, or use a smaller input or batch", 2)
     except KeyboardInterrupt as interruption:
         return _complain(str(interruption) or "interrupted", 130)
     if is_main_rank:

@@ -1,18 +1,17 @@
-"""Output that appears whole or not at all, and never replaces earlier work unasked."""
+"""Finding files, and writing them so that they appear whole or not at all."""
 
 import csv
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from ppgeo.errors import UserError, first_line, require
+from ppgeo.errors import first_line, require
 
 StrPath = str | os.PathLike[str]
-LOCK_NAME = ".lock"
 PARTIAL_PREFIX = ".partial-"
 
 
@@ -21,31 +20,37 @@ def existing(path: StrPath) -> Path:
     return Path(path)
 
 
-def new_file(out: StrPath, suffixes: Collection[str], overwrite: bool) -> Path:
-    """Checks an output path before any work is done."""
-    path = Path(out)
-    require(path.suffix.lower() in suffixes, f"{path}: the name must end in {' or '.join(suffixes)}")
-    require(not path.is_dir(), f"{path}: is a folder")
-    require(overwrite or not path.exists(), f"{path}: already exists; pass --overwrite to replace it")
-    return path
-
-
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which takes the place of `path` once the block succeeds."""
+    """Yield a path to write, which takes the place of `path` once the block succeeds.
+
+    It lies in a hidden folder of its own, which also catches the temporary files that libraries make beside it.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(PARTIAL_PREFIX + path.name)
     try:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        partial.replace(path)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as scratch:
+            partial = Path(scratch) / path.name
+            partial.touch()
+            usual_mode = partial.stat().st_mode
+            yield partial
+            if partial.stat().st_mode != usual_mode:  # safetensors makes its files private, whatever the umask says.
+                partial.chmod(usual_mode)
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            partial.replace(path)
     except OSError as error:
-        if error.filename or isinstance(error, InterruptedError):
+        names_another_file = error.filename and PARTIAL_PREFIX not in str(error.filename)
+        if names_another_file or isinstance(error, InterruptedError):
             raise
-        raise OSError(error.errno, first_line(error), str(path)) from error  # A full disk names no file.
-    finally:
-        partial.unlink(missing_ok=True)
+        raise OSError(error.errno, first_line(error), str(path)) from error
+
+
+def remove(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -64,26 +69,6 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(cell, header))
         writer.writerows(map(cell, row) for row in rows)
-
-
-def require_ours_or_empty(folder: Path, marker: str) -> None:
-    """Refuses a folder with other content, unless the file `marker` shows that it is our own output."""
-    require(not folder.is_file(), f"{folder}: is a file, not a folder")
-    if folder.exists() and not (folder / marker).exists():
-        others = [p for p in folder.iterdir() if not p.name.startswith((LOCK_NAME, PARTIAL_PREFIX))]
-        require(not others, f"{folder}: already holds other files; choose a new or empty folder")
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keeps a second process from writing to `folder`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / LOCK_NAME).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"{folder}: another process is writing to this folder") from None
-    with lock:
-        yield
 
 
 def natural_key(path: Path) -> list[tuple[int, str]]:
@@ -112,6 +97,6 @@ def walk(root: Path) -> Iterator[tuple[Path, list[Path]]]:
 
 def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
     """One existing path, or several."""
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     require(listed, "no input was given")
     return [existing(path) for path in listed]

@@ -3,12 +3,15 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tokenize import TokenError
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from pydantic import TypeAdapter, ValidationError
 
 from ppgeo import migrations
 from ppgeo.errors import UserError, first_line, require
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Json = dict[str, Any]
+T = TypeVar("T")
 VERSIONS = {kind: len(steps) + 1 for kind, steps in migrations.STEPS.items()}
 METADATA_KEY, CHECKSUM_KEY = "ppgeo", "ppgeo_crc32"
 RUN_NAME = "run.json"
@@ -45,7 +49,10 @@ def unstamped(content: Json) -> Json:
 
 @contextmanager
 def reading(path: StrPath) -> Iterator[None]:
-    """Blames `path` for missing or ill-typed fields met inside the block."""
+    """Blame `path` for missing or ill-typed fields met inside the block.
+
+    Only look things up inside it. A bug in anything else there would be reported as a damaged file.
+    """
     try:
         yield
     except _SIGNS_OF_DAMAGE as error:
@@ -63,6 +70,25 @@ def parse(text: str | bytes, kind: str, path: StrPath) -> Json:
         for step in migrations.STEPS[kind][max(content["version"], 1) - 1 :]:
             content = step(content)
     return content
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def load(kind: type[T], content: object, path: StrPath) -> T:
+    """Build a `kind`, such as a dataclass, from plain `content` that was read from `path`.
+
+    Its types are checked, and so is whatever its `model_validator` checks.
+    """
+    try:
+        loaded: T = _adapter(cast(Hashable, kind)).validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"])) or kind.__name__
+        raise UserError(f"{path}: is damaged ({field!r}: {first['msg']})") from error
+    return loaded
 
 
 def read_json(path: Path, kind: str) -> Json:
@@ -99,6 +125,11 @@ class TensorFile:
     description: Json
     tensors: "dict[str, Tensor]"
 
+    def field(self, name: str, kind: type[T]) -> T:
+        """Return one field of the description, as a checked `kind`."""
+        require(name in self.description, f"{self.path}: is damaged (its description has no {name})")
+        return load(kind, self.description[name], self.path)
+
 
 def write_tensors(path: Path, kind: str, description: Json, tensors: "Mapping[str, Tensor]") -> None:
     from safetensors import SafetensorError
@@ -117,7 +148,8 @@ def read_tensors(path: Path, kind: str, description_only: bool = False) -> Tenso
     from safetensors import SafetensorError, safe_open
 
     try:
-        with safe_open(path, "pt") as file:
+        # Read, not mapped: Windows cannot replace a file while any tensor maps it.
+        with safe_open(path, "pt", backend="pread") as file:
             metadata = file.metadata() or {}
             description = parse(metadata.get(METADATA_KEY, "{}"), kind, path)
             tensors = {} if description_only else {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

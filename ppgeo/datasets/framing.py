@@ -5,17 +5,15 @@ from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 
 from ppgeo.datasets.arrays import Array, Image, Size
-from ppgeo.datasets.images import resize, size_of
+from ppgeo.datasets.images import MAX_SIDE, resize, size_of
 from ppgeo.errors import UserError, require
-from ppgeo.stored import Json
 
 HORIZON_ROW = 0.3
 """Where the crop puts the horizon, as a share of its height."""
 FIELD_OF_VIEW_DEGREES = (10, 160)
-MAX_SIDE = 8192
-"""Of a raw frame."""
 SIDE_LIMITS = (64, 2048)
 
 
@@ -63,12 +61,11 @@ class Camera:
     def with_square_pixels(cls, focal: float, centre: tuple[float, float], size: Size) -> Self:
         return cls(focal, focal * size[1] / size[0], *centre)
 
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        camera = cls(**content)
-        if not (min(camera.fx, camera.fy) > 1e-3 and all(abs(value) < 1e3 for value in astuple(camera))):
+    @model_validator(mode="after")
+    def _check_stored(self) -> Self:
+        if not (min(self.fx, self.fy) > 1e-3 and all(abs(value) < 1e3 for value in astuple(self))):
             raise ValueError("its camera is impossible")
-        return camera
+        return self
 
     @property
     def field_of_view(self) -> float:
@@ -111,18 +108,17 @@ class Framing:
         """Whether frames of `frame_size` have this framing's shape, at any resolution."""
         return math.isclose(frame_size[1] / frame_size[0], self.frame_size[1] / self.frame_size[0], rel_tol=0.02)
 
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        (frame_height, frame_width), (height, width) = content["frame_size"], content["size"]
-        framing = cls((int(frame_height), int(frame_width)), Box(**content["crop"]), (int(height), int(width)))
-        crop, sides = framing.crop, (*framing.frame_size, *framing.size)
+    @model_validator(mode="after")
+    def _check_stored(self) -> Self:
+        sides = (*self.frame_size, *self.size)
         if not (
-            min(crop.height, crop.width) > 0
-            and all(-1e-6 < edge < 1.001 for edge in astuple(crop))
+            min(self.crop.height, self.crop.width) > 0
+            and all(-1e-6 < edge < 1.001 for edge in astuple(self.crop))
             and 0 < min(sides) <= max(sides) <= MAX_SIDE
+            and min(self.size) >= SIDE_LIMITS[0]
         ):
             raise ValueError("its crop or size is impossible")
-        return framing
+        return self
 
 
 def crop_around_horizon(picture: Box, horizon: float, frame_size: Size, size: Size) -> Box:

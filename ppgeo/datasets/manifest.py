@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 
 from ppgeo import stored
 from ppgeo.datasets.arrays import Array, Size
 from ppgeo.datasets.framing import Camera, Framing
 from ppgeo.datasets.index import INDEX_NAME, parse_index
+from ppgeo.datasets.signatures import SamplesText
 from ppgeo.datasets.travel import TravelPoint
 from ppgeo.errors import require
 from ppgeo.files import StrPath, existing
@@ -41,24 +43,20 @@ class Recording:
     """The crop and calibration that the user gave."""
     train_until: float | None = None
     validate_from: float | None = None
+    footage_samples: SamplesText = ""
+    """See `signatures`."""
 
-    @classmethod
-    def from_json(cls, content: stored.Json) -> Self:
-        parts: stored.Json = {
-            "framing": Framing.from_json(content["framing"]),
-            "camera": Camera.from_json(content["camera"]),
-            "travel": TravelPoint.from_json(content["travel"]),
-        }
-        recording = cls(**(content | parts))
+    @model_validator(mode="after")
+    def _check_stored(self) -> Self:
         # These become paths, which must stay inside the folder.
-        if not all(re.fullmatch(r"\w[\w.-]*", name) for name in (recording.id, *recording.shards)):
+        if not all(re.fullmatch(r"\w[\w.-]*", name) for name in (self.id, *self.shards)):
             raise ValueError("it names a file outside the folder")
-        ends = (recording.train_until or 0, recording.validate_from or 0)
-        if not (recording.gap > 0 and np.isfinite([recording.gap, *ends]).all() and type(recording.frames_kept) is int):
-            raise ValueError("a recording's gap, split or length is impossible")
-        if "crop" not in recording.options:
-            raise KeyError("crop")
-        return recording
+        ends = (self.train_until or 0, self.validate_from or 0)
+        if not (self.gap > 0 and np.isfinite([self.gap, *ends]).all()):
+            raise ValueError("a recording's gap or split is impossible")
+        if "crop" not in self.options:
+            raise ValueError("a recording's options have no crop")
+        return self
 
     def member(self, name: str) -> str:
         """The path of one of its files inside the shards folder."""
@@ -91,12 +89,13 @@ class Manifest:
 
     @classmethod
     def parse(cls, text: bytes, name: str) -> Self:
-        content = stored.parse(text, "shards", name)
-        with stored.reading(name):
-            size, recordings = tuple(content["size"]), [Recording.from_json(r) for r in content["recordings"]]
-            if any(recording.framing.size != size or recording.frames_kept < 1 for recording in recordings):
-                raise ValueError("a recording is empty, or has another size")
-            return cls((int(size[0]), int(size[1])), content["fps"], recordings)
+        return stored.load(cls, stored.parse(text, "shards", name), name)
+
+    @model_validator(mode="after")
+    def _check_stored(self) -> Self:
+        if any(recording.framing.size != self.size or recording.frames_kept < 1 for recording in self.recordings):
+            raise ValueError("a recording is empty, or has another size")
+        return self
 
     def write(self, folder: Path) -> None:
         stored.write_json(folder / MANIFEST_NAME, "shards", asdict(self))

@@ -13,6 +13,7 @@ from ppgeo.datasets import images
 from ppgeo.datasets.arrays import Array, Image, Size
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.sequence import typical_interval
+from ppgeo.datasets.signatures import SIGNATURE_LENGTH, signature
 
 BLANK_CONTRAST = 6
 """A frame whose gray levels span less than this shows nothing."""
@@ -53,10 +54,13 @@ class FrameSpool(Spool):
     blank: Array
     """(N,) bool: black, white or covered."""
     repeat_times: Array
+    signatures: Array
+    """(N, 32)."""
 
     def fill(self, frames: Iterable[Frame]) -> Self:
         times, repeats, blank = array("d"), array("d"), array("b")
         previous: Image | None = None
+        signatures = bytearray()
         self._decoded: dict[int, Image] = {}
         for time, image in frames:
             self.size = images.size_of(image)
@@ -69,8 +73,10 @@ class FrameSpool(Spool):
             previous = thumbnail
             times.append(time)
             blank.append(is_blank)
+            signatures += signature(gray).tobytes()
             self.append(images.encode(image, quality=96))
         self.times, self.repeat_times, self.blank = np.array(times), np.array(repeats), np.array(blank, bool)
+        self.signatures = np.frombuffer(signatures, np.int8).reshape(-1, SIGNATURE_LENGTH)
         return self
 
     @property

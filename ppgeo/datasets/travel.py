@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Self
 
+from pydantic import model_validator
+
 from ppgeo.datasets.framing import Box, Camera
-from ppgeo.stored import Json
 
 SAME_MOUNT_DISTANCE = 0.03
 """How far one camera's point of travel strays from drive to drive, as a share of the frame."""
@@ -26,12 +27,11 @@ class TravelPoint:
     def at_centre(cls, camera: Camera) -> Self:
         return cls(camera.cx, camera.cy)
 
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        point = cls(**content)
-        if not (abs(point.column) < 1e3 and abs(point.horizon) < 1e3):
+    @model_validator(mode="after")
+    def _check_stored(self) -> Self:
+        if not (abs(self.column) < 1e3 and abs(self.horizon) < 1e3):
             raise ValueError("its point of travel is impossible")
-        return point
+        return self
 
     def cropped(self, box: Box) -> "TravelPoint":
         return TravelPoint((self.column - box.left) / box.width, (self.horizon - box.top) / box.height)

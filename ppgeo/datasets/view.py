@@ -10,9 +10,23 @@ from ppgeo.datasets.arrays import Array, Image, Size
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.datasets.framing import Box, Camera, Framing, parse_camera, parse_crop
 from ppgeo.datasets.images import resize_mask
+from ppgeo.datasets.signatures import SamplesText
 from ppgeo.datasets.survey import glance, working_width
 from ppgeo.datasets.travel import TravelPoint
-from ppgeo.stored import Json, TensorFile, reading
+from ppgeo.stored import TensorFile
+
+
+@dataclass(frozen=True)
+class TrainingRecording:
+    """What a model remembers of one recording that it was trained on."""
+
+    id: str
+    framing: Framing
+    camera: Camera
+    travel: TravelPoint
+    gap: float
+    cropped_by_user: bool
+    footage_samples: SamplesText = ""
 
 
 @dataclass(frozen=True)
@@ -46,14 +60,16 @@ class View:
 
 def view_for_model(footage: Footage, model: TensorFile, crop: str | None = None, camera: str | None = None) -> View:
     """For a geometry model."""
-    with reading(model.path):
-        height, width = model.description["size"]
-        known = list(model.description["recordings"])
-    return view_for(footage, (height, width), known, crop, camera)
+    known = model.field("recordings", list[TrainingRecording])
+    return view_for(footage, model.field("size", tuple[int, int]), known, crop, camera)
 
 
 def view_for(
-    footage: Footage, size: Size, known: Sequence[Json], crop: str | Box | None = None, camera: str | None = None
+    footage: Footage,
+    size: Size,
+    known: Sequence[TrainingRecording],
+    crop: str | Box | None = None,
+    camera: str | None = None,
 ) -> View:
     """`known` describes the model's training recordings; `crop` and `camera` are the user's, as at ingest."""
     box = parse_crop(crop, footage.size, footage.name) if isinstance(crop, str) else crop
@@ -61,17 +77,17 @@ def view_for(
     seen = glance(footage, box, calibration)
     framing, lens, travel, gap = seen.framing(footage.size, size), seen.camera, seen.travel, seen.gap
     identifier = footage.fingerprint()
-    for recording in sorted(known, key=lambda recording: recording["id"] != identifier):
-        theirs = Framing.from_json(recording["framing"])
-        their_lens = Camera(**recording["camera"]).uncropped(theirs.crop)
-        their_travel = TravelPoint.from_json(recording["travel"]).uncropped(theirs.crop)
-        slack = 4 if recording["cropped_by_user"] else 1.5
+    for recording in sorted(known, key=lambda recording: recording.id != identifier):
+        theirs = recording.framing
+        their_lens = recording.camera.uncropped(theirs.crop)
+        their_travel = recording.travel.uncropped(theirs.crop)
+        slack = 4 if recording.cropped_by_user else 1.5
         alike = not seen.moving or seen.travel.same_mount(their_travel, slack)
-        if recording["id"] == identifier or (alike and theirs.fits(footage.size)):
+        if recording.id == identifier or (alike and theirs.fits(footage.size)):
             framing = Framing(footage.size, theirs.crop, size)
             lens = lens if calibration else their_lens
             travel = travel if seen.moving else their_travel
-            gap = recording["gap"] if recording["id"] == identifier or not seen.moving else gap
+            gap = recording.gap if recording.id == identifier or not seen.moving else gap
             break
     if box:
         framing = Framing(footage.size, box, size)

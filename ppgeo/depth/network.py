@@ -87,10 +87,9 @@ class DepthNet(nn.Module):
 
     @classmethod
     def from_model(cls, model: stored.TensorFile) -> Self:
-        with stored.reading(model.path):
-            about = model.description
-            require(about["kind"] == "geometry" and "encoder" in about, f"{model.path}: has no depth network")
-            network = cls(Encoder(EncoderSpec.from_json(about["encoder"])), about["guided_depth"])
+        has_depth = model.field("kind", str) == "geometry" and "encoder" in model.description
+        require(has_depth, f"{model.path}: has no depth network")
+        network = cls(Encoder(model.field("encoder", EncoderSpec)), model.field("guided_depth", bool))
         for name, part in (("encoder", network.encoder), ("decoder", network.decoder)):
             load_weights(part, stored.under(f"depth.{name}.", model.tensors), model.path, f"depth {name}")
         return network.eval()

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 import timm
 import torch
+from pydantic import model_validator
 from timm.layers.helpers import to_2tuple
 from torch import Tensor, nn
 from torch.nn import functional
@@ -36,16 +37,15 @@ class EncoderSpec:
     def channels(self) -> int:
         return len(self.mean)
 
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        size = (int(content["size"][0]), int(content["size"][1])) if content["size"] else None
-        mean, std = (tuple(map(float, content[key])) for key in ("mean", "std"))
+    @model_validator(mode="after")
+    def _check_stored(self) -> Self:
         if not (
-            len(mean) == len(std) in (1, 3, 6)
-            and all(abs(m) <= 1 and 1e-3 < s <= 1 for m, s in zip(mean, std, strict=True))
+            len(self.mean) == len(self.std) in (1, 3, 6)
+            and all(abs(mean) <= 1 for mean in self.mean)
+            and all(1e-3 < std <= 1 for std in self.std)
         ):
             raise ValueError("its normalisation is impossible")
-        return cls(content["name"], mean, std, size, bool(content["border_bias"]))
+        return self
 
 
 def require_known(name: str) -> None:

@@ -8,12 +8,14 @@ from ppgeo import stored
 from ppgeo.encoders import small
 from ppgeo.encoders.encoder import OWN_MEAN, OWN_STD, Encoder, EncoderSpec, Freeze, blank_classifier, create_backbone
 from ppgeo.encoders.models import load_weights, read_model
-from ppgeo.errors import UserError, first_line
+from ppgeo.errors import UserError, first_line, require
 from ppgeo.files import StrPath
+from ppgeo.options import checked
 
 ENCODER_PREFIXES = {"encoder": "", "geometry": "depth.encoder.backbone."}
 
 
+@checked
 def load_encoder(source: StrPath, gray: bool = False, freeze: Freeze = "unfrozen") -> Encoder:
     """An encoder from a run folder, an exported file, another project's checkpoint, `imagenet:NAME` or `random:NAME`.
 
@@ -43,12 +45,10 @@ def is_named(source: StrPath) -> bool:
 
 
 def encoder_of(model: stored.TensorFile) -> Encoder:
-    with stored.reading(model.path):
-        if "encoder" not in model.description:
-            raise UserError(f"{model.path}: has no single-frame encoder, only a pose network")
-        encoder = Encoder(EncoderSpec.from_json(model.description["encoder"]))
-        encoder.recordings = list(model.description.get("recordings", []))
-        prefix = ENCODER_PREFIXES.get(model.description["kind"], "encoder.backbone.")
+    require("encoder" in model.description, f"{model.path}: has no single-frame encoder, only a pose network")
+    encoder = Encoder(model.field("encoder", EncoderSpec))
+    encoder.recordings = stored.load(list[stored.Json], model.description.get("recordings", []), model.path)
+    prefix = ENCODER_PREFIXES.get(model.field("kind", str), "encoder.backbone.")
     weights = stored.under(prefix, model.tensors)
     if weights.keys() - encoder.backbone.state_dict().keys():  # An export has a classifier too.
         classifier = blank_classifier(encoder.spec, encoder.backbone)

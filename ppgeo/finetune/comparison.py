@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-import shutil
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -16,30 +16,38 @@ from ppgeo.datasets.arrays import Array
 from ppgeo.datasets.framing import Framing
 from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.logs.find import read_drives
+from ppgeo.datasets.view import TrainingRecording
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.models import read_model
-from ppgeo.encoders.sources import fingerprint, load_encoder, usual_start
-from ppgeo.errors import require
-from ppgeo.files import StrPath, locked, require_ours_or_empty
+from ppgeo.encoders.sources import fingerprint, is_named, load_encoder, usual_start
+from ppgeo.errors import UserError, require
+from ppgeo.files import StrPath, as_paths
 from ppgeo.finetune.attention import explain
-from ppgeo.finetune.comparison_table import RESULT_NAME, SALIENCY_NAME, publish
+from ppgeo.finetune.comparison_table import CSV_NAME, REPORT_NAME, RESULT_NAME, SALIENCY_NAME, publish
 from ppgeo.finetune.config import DEFAULT_FUSION, CompareConfig, FinetuneConfig, PolicyConfig
 from ppgeo.finetune.course import Course, choose_view, fingerprint_drives, load_depth_network, prepare, with_depth
 from ppgeo.finetune.depth_input import SENSOR
 from ppgeo.finetune.features import FeatureBank
 from ppgeo.finetune.fit import feature_bank, fit, settings_of
 from ppgeo.finetune.frames import LabelledFrames, labelled_rows, load_frames
+from ppgeo.finetune.overlap import drives_showing, footage_samples
 from ppgeo.finetune.policy import Policy
 from ppgeo.finetune.reading import Reader
 from ppgeo.finetune.scoring import error_figures, mean_change
+from ppgeo.finetune.spec import PolicySpec
 from ppgeo.finetune.windows import follows
+from ppgeo.options import checked
+from ppgeo.outputs.folder import output_folder
+from ppgeo.outputs.layouts import STUDY
 from ppgeo.training.run import claim, start_accelerator
 from ppgeo.viz.saliency import with_heat
 
-STUDY_NAME = "study.json"
+log = logging.getLogger(__name__)
+
 SALIENCY_FRAMES = 4
 
 
+@checked
 def compare(
     logs: StrPath | Sequence[StrPath],
     encoders: Sequence[StrPath],
@@ -50,48 +58,98 @@ def compare(
     """Runs the combinations that `out` lacks, then writes the table and the report of all that it holds."""
     require(encoders, "--encoder: name at least one")
     require(start_accelerator().num_processes == 1, "compare runs in one process; start it without accelerate launch")
-    folder, drives = Path(out), read_drives(logs, config.columns, state=config.state)
+    paths = as_paths(logs)
+    drives = read_drives(paths, config.columns, state=config.state)
     tests = read_drives(config.test, config.columns, state=config.state) if config.test else []
-    seen = {drive.footage.fingerprint() for drive in drives}
-    for drive in tests:
-        require(
-            drive.footage.fingerprint() not in seen,
-            f"{drive.name}: is among the training logs, so it cannot be a --test",
-        )
-    require_ours_or_empty(folder, STUDY_NAME)
-    models, network = _with_baselines(encoders, config), load_depth_network(config)
-    # Every encoder sees the same pixels: those of the first that knows how it was trained.
-    lead = next((model for model in models.values() if model.spec.size), next(iter(models.values())))
-    with locked(folder):
-        view = choose_view(drives, lead, config, None if overwrite else _framing_so_far(folder))
+    models = _with_baselines(encoders, config)
+    network = load_depth_network(config)
+    inputs = [*paths, *config.test, *encoders, config.depth]
+    everything = (config, fingerprint_drives(drives), fingerprint_drives(tests), [*map(fingerprint, models.values())])
+    with output_folder(out, STUDY, inputs, overwrite, everything) as folder:
+        # Every encoder sees the same pixels: those of the first that knows how it was trained.
+        lead = next((model for model in models.values() if model.spec.size), next(iter(models.values())))
+        view = choose_view(drives, lead, config, _framing_so_far(folder))
         study = {key: value for key, value in _shared(config).items() if key not in ("gray", "seed", "size", "crop")}
         study |= {
             "logs": fingerprint_drives(drives),
             "test": fingerprint_drives(tests),
             "framing": asdict(view.framing),
         }
-        _record(folder, study | ({"depth": fingerprint(network)} if network else {}), overwrite)
         course = prepare(drives, view, config, network, with_test=not tests)
         frames = _test_frames(tests, course, config) if tests else course.frames
         rows = labelled_rows(frames) if tests else course.test
+        _require_unseen(tests, frames, course)
+        _record(folder, study | ({"depth": fingerprint(network)} if network else {}))
         for source, model in models.items():
-            examiner, bank = _Examiner(course, frames, rows, model), feature_bank(course, model)
-            bank.keeps_maps = examiner.bank.keeps_maps = not {"dcn", "zacn"}.isdisjoint(config.fusion)
-            for cell in _cells(config):
-                if not ((run := folder / "runs" / _name(model, cell)) / RESULT_NAME).exists():
-                    frozen = cell.freeze == "frozen"
-                    with claim(run, {"policy": settings_of(cell) | {"depth": None}}, overwrite=False):
-                        summary, state = fit(
-                            course, model if frozen else copy.deepcopy(model), cell, run / "policy", bank
-                        )
-                    result = {
-                        key: getattr(cell, key)
-                        for key in ("gray", "head", "fusion", "freeze", "label_fraction", "seed")
-                    }
-                    result |= {"encoder": source, "weights": fingerprint(model), "history": state.history}
-                    result["labels"] = summary["training_frames"] + summary["validation_frames"]
-                    stored.write_json(run / RESULT_NAME, "run", result | examiner.score(run, frozen))
-        return publish(folder, frames.images[examiner.shown], len(rows))
+            has_seen = _has_seen(source, tests or drives, frames, rows)
+            examiner = _Examiner(course, frames, rows, model)
+            _run_cells(folder, source, model, course, examiner, config, has_seen)
+        table = publish(folder, frames.images[examiner.shown], len(rows))
+    seen_by = sorted({row["encoder"] for row in table if row["saw_test_footage"]})
+    if seen_by:
+        log.warning(
+            "%s: pretrained on the test footage, so may score better here than on new roads", ", ".join(seen_by)
+        )
+    return {
+        "report": str(Path(out, REPORT_NAME)),
+        "csv": str(Path(out, CSV_NAME)),
+        "test_frames": len(rows),
+        "pretrained_on_test_footage": seen_by,
+        "table": table,
+    }
+
+
+def _run_cells(
+    folder: Path,
+    source: str,
+    model: Encoder,
+    course: Course,
+    examiner: "_Examiner",
+    config: CompareConfig,
+    has_seen: bool,
+) -> None:
+    """Fine-tune and score one encoder in each combination that the study `folder` lacks."""
+    bank = feature_bank(course, model)
+    bank.keeps_maps = examiner.bank.keeps_maps = any(cell.fusion in ("dcn", "zacn") for cell in _cells(config))
+    for cell in _cells(config):
+        run = folder / "runs" / _name(model, cell)
+        if not (run / RESULT_NAME).exists():
+            frozen = cell.freeze == "frozen"
+            with claim(run, {"policy": settings_of(cell) | {"depth": None}}, [], overwrite=False):
+                summary, state = fit(course, model if frozen else copy.deepcopy(model), cell, run / "policy", bank)
+            result = {key: getattr(cell, key) for key in ("gray", "head", "fusion", "freeze", "label_fraction", "seed")}
+            result |= {"encoder": source, "weights": fingerprint(model), "history": state.history}
+            result["labels"] = summary["training_frames"] + summary["validation_frames"]
+            result["saw_test_footage"] = has_seen
+            stored.write_json(run / RESULT_NAME, "run", result | examiner.score(run, frozen))
+        elif has_seen and not (result := stored.read_json(run / RESULT_NAME, "run")).get("saw_test_footage"):
+            stored.write_json(run / RESULT_NAME, "run", stored.unstamped(result) | {"saw_test_footage": True})
+
+
+def _require_unseen(tests: Sequence[Drive], frames: LabelledFrames, course: Course) -> None:
+    """Refuse `tests`, which were decoded into `frames`, if they share footage with the training logs."""
+    if not tests:
+        return
+    same_file = [number for number, drive in enumerate(tests) if drive.footage.fingerprint() in course.drives]
+    for number in same_file + drives_showing(frames, [footage_samples(course.frames)]):
+        raise UserError(f"{tests[number].name}: its footage is among the training logs, so it cannot be a --test")
+
+
+def _has_seen(source: str, drives: Sequence[Drive], frames: LabelledFrames, rows: Array) -> bool:
+    """Return whether the model `source` was trained on the footage of the test `rows`, which are among `drives`."""
+    if is_named(source):
+        return False
+    model = read_model(source)
+    recordings = stored.load(list[TrainingRecording], model.description.get("recordings", []), model.path)
+    files = {recording.id for recording in recordings}
+    samples = [recording.footage_samples for recording in recordings]
+    if "policy" in model.description:
+        spec = model.field("policy", PolicySpec)
+        files |= set(spec.drives)
+        samples.append(spec.footage_samples)
+    tested = set(frames.drive[rows].tolist())
+    showing = set(drives_showing(frames, samples))
+    return any(number in showing or drives[number].footage.fingerprint() in files for number in tested)
 
 
 def _shared(config: CompareConfig) -> stored.Json:
@@ -137,15 +195,13 @@ def _load(source: StrPath, config: CompareConfig) -> Encoder:
 
 
 def _framing_so_far(folder: Path) -> Framing | None:
-    with stored.reading(path := folder / STUDY_NAME):
-        return Framing.from_json(stored.read_json(path, "run")["framing"]) if path.exists() else None
+    path = folder / STUDY.marker
+    return stored.load(Framing, stored.read_json(path, "run").get("framing"), path) if path.exists() else None
 
 
-def _record(folder: Path, study: stored.Json, overwrite: bool) -> None:
-    path = folder / STUDY_NAME
-    if overwrite and (folder / "runs").exists():
-        shutil.rmtree(folder / "runs")
-    if path.exists() and not overwrite:
+def _record(folder: Path, study: stored.Json) -> None:
+    path = folder / STUDY.marker
+    if path.exists():
         before = stored.read_json(path, "run")
         # Runs without depth do not mind one that is added later, or left out.
         study["depth"] = study["depth"] or before.get("depth")

@@ -13,20 +13,20 @@ from ppgeo.viz.curves import Line, line_chart
 from ppgeo.viz.pages import embed_figure, embed_image, write_page
 
 RESULT_NAME, SALIENCY_NAME = "result.json", "saliency.jpg"
+REPORT_NAME = "report.html"
+CSV_NAME = "results.csv"
 _KEY = ("encoder", "gray", "freeze", "head", "fusion", "label_fraction")
 _COLUMNS = (*_KEY[:3], "label_fraction", "seed", "labels", "rmse", "mae", "smoothness", "constant_rmse", *_KEY[3:5])
 
 
-def publish(folder: Path, shown: Image, test_frames: int) -> stored.Json:
+def publish(folder: Path, shown: Image, test_frames: int) -> list[stored.Json]:
     """`shown` (N, H, W, 3) are the frames under the saliency maps."""
     groups = defaultdict(list)
     for path in sorted(folder.glob(f"runs/*/{RESULT_NAME}")):
         run: stored.Json = stored.read_json(path, "run") | {"folder": path.parent}
         groups[(*(run[key] for key in _KEY), run["weights"])].append(run)
     cells = [groups[key] for key in sorted(groups, key=lambda key: (key[0].startswith(("imagenet:", "random:")), key))]
-    write_csv(
-        folder / "results.csv", _COLUMNS, ([run[column] for column in _COLUMNS] for runs in cells for run in runs)
-    )
+    write_csv(folder / CSV_NAME, _COLUMNS, ([run[column] for column in _COLUMNS] for runs in cells for run in runs))
     table = [_summary(runs) for runs in cells]
     by_model = defaultdict(list)
     for row, runs in zip(table, cells, strict=True):
@@ -46,7 +46,7 @@ def publish(folder: Path, shown: Image, test_frames: int) -> stored.Json:
         if (picture := read_image(fullest["folder"] / SALIENCY_NAME)) is not None:
             saliency.append((name, embed_image(picture)))
     write_page(
-        folder / "report.html",
+        folder / REPORT_NAME,
         "compare.html",
         table=table,
         best={
@@ -58,12 +58,7 @@ def publish(folder: Path, shown: Image, test_frames: int) -> stored.Json:
         losses=embed_figure(line_chart(losses, "step", "validation loss")),
         saliency=saliency,
     )
-    return {
-        "report": str(folder / "report.html"),
-        "csv": str(folder / "results.csv"),
-        "test_frames": test_frames,
-        "table": table,
-    }
+    return table
 
 
 def _summary(runs: list[stored.Json]) -> stored.Json:
@@ -71,6 +66,10 @@ def _summary(runs: list[stored.Json]) -> stored.Json:
         name: float(np.mean([run[name] for run in runs])) for name in ("rmse", "mae", "smoothness", "constant_rmse")
     }
     spread = float(np.std([run["rmse"] for run in runs], ddof=1)) if len(runs) > 1 else None
+    seen = {"saw_test_footage": any(run.get("saw_test_footage") for run in runs)}
     return (
-        {key: runs[0][key] for key in _KEY} | {"seeds": len(runs), "rmse": means["rmse"], "rmse_spread": spread} | means
+        {key: runs[0][key] for key in _KEY}
+        | seen
+        | {"seeds": len(runs), "rmse": means["rmse"], "rmse_spread": spread}
+        | means
     )

@@ -1,8 +1,10 @@
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
+
+from pydantic.dataclasses import dataclass
 
 from ppgeo.errors import require, require_positive
+from ppgeo.options import Config, NumbersText, SizeText
 
 FreezeMode = Literal["frozen", "partial", "unfrozen"]
 HeadName = Literal["mlp", "lstm", "ltc", "cfc", "lrc"]
@@ -12,7 +14,7 @@ DEFAULT_FUSION: FusionName = "late"
 
 
 @dataclass(frozen=True)
-class PolicyConfig:
+class PolicyConfig(Config):
     """What a single fine-tuning and a comparison have in common."""
 
     gray: bool = False
@@ -29,9 +31,9 @@ class PolicyConfig:
     """The peak rate."""
     loss: Literal["l1", "l2"] = "l1"
     """On labels divided by their spread."""
-    size: str | None = None
+    size: SizeText | None = None
     """HEIGHTxWIDTH of the network's input. Default: the encoder's, or 160x320."""
-    crop: str | None = None
+    crop: NumbersText | None = None
     """TOP,BOTTOM,LEFT,RIGHT to cut away. Default: framed like the encoder's footage."""
     columns: tuple[str, ...] = ()
     """ROLE=NAME for each column or topic that cannot be guessed, such as steering=wheel."""
@@ -46,8 +48,8 @@ class PolicyConfig:
 
 @dataclass(frozen=True)
 class FinetuneConfig(PolicyConfig):
-    head: HeadName = "mlp"
-    """What turns features into commands. All but mlp have a memory."""
+    head: HeadName | None = None
+    """What turns features into commands. All but mlp have a memory. Default: mlp, or that of a policy to continue."""
     fusion: FusionName | None = None
     """How --depth joins the image. Default: late."""
     freeze: FreezeMode = "frozen"
@@ -62,15 +64,18 @@ class FinetuneConfig(PolicyConfig):
         require_positive(self, "checkpoint_every")
         _require_share(self.label_fraction)
         _require_depth(self.depth, self.fusion_kind)
-        require(self.head in get_args(HeadName), f"--head {self.head}: must be one of {', '.join(get_args(HeadName))}")
 
     @property
     def fusion_kind(self) -> FusionName:
         return self.fusion or (DEFAULT_FUSION if self.depth else "none")
 
     @property
+    def head_kind(self) -> HeadName:
+        return self.head or "mlp"
+
+    @property
     def batch_frames(self) -> int:
-        return self.batch_size or (32 if self.head == "mlp" else 128)
+        return self.batch_size or (32 if self.head_kind == "mlp" else 128)
 
 
 @dataclass(frozen=True)
@@ -93,8 +98,6 @@ class CompareConfig(PolicyConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "seeds")
-        if isinstance(self.head, str):  # One name, as a single fine-tuning takes it.
-            object.__setattr__(self, "head", (self.head,))
         require(self.head and self.freeze and self.label_fraction, "--head, --freeze and --label-fraction need values")
         for fusion in self.fusion:
             _require_depth(self.depth, fusion)

@@ -102,9 +102,8 @@ class TorchDriver(Driver):
 class OnnxDriver(Driver):
     def __init__(self, path: Path) -> None:
         self.session, about = open_onnx(path)
-        with stored.reading(path):
-            require(about["kind"] == "policy", f"{path}: is not a policy; export one from a fine-tuning run")
-            self.spec = PolicySpec.from_json(about["policy"])
+        require(about.get("kind") == "policy", f"{path}: is not a policy; export one from a fine-tuning run")
+        self.spec = stored.load(PolicySpec, about.get("policy"), path)
         self.shapes = {entry.name: entry.shape for entry in self.session.get_inputs()}
 
     def run(self, moments: Sequence[Moment]) -> Array:

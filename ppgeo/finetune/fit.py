@@ -3,31 +3,40 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TypeVar, get_args
 
 import numpy as np
 import torch
 
 from ppgeo import stored
 from ppgeo.datasets.arrays import Array
+from ppgeo.datasets.framing import Framing
+from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.logs.find import read_drives
+from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.sources import fingerprint, load_encoder
 from ppgeo.errors import require
-from ppgeo.files import StrPath
-from ppgeo.finetune.config import FinetuneConfig
+from ppgeo.files import StrPath, as_paths
+from ppgeo.finetune.config import FinetuneConfig, HeadName
 from ppgeo.finetune.course import Course, choose_view, fingerprint_drives, load_depth_network, prepare
 from ppgeo.finetune.features import FeatureBank, views_for
 from ppgeo.finetune.fusion import pool
 from ppgeo.finetune.lessons import Lessons
+from ppgeo.finetune.overlap import footage_samples
 from ppgeo.finetune.policy import Policy
 from ppgeo.finetune.reading import Reader
+from ppgeo.finetune.scoring import constant_rmse, warn_if_worse_than_constant
+from ppgeo.finetune.spec import PolicySpec
 from ppgeo.finetune.splits import seconds_of, take_blocks
 from ppgeo.finetune.task import PolicyTask, max_shift
+from ppgeo.finetune.warm_start import earlier_policy, start_policy
 from ppgeo.finetune.windows import WINDOW_FRAMES
 from ppgeo.hardware import autocast
-from ppgeo.training.checkpoint import State, finished_state
+from ppgeo.options import checked
+from ppgeo.training.checkpoint import LAST_NAME, State, finished_state
 from ppgeo.training.loop import train
 from ppgeo.training.order import Samples
 from ppgeo.training.run import claim, start_accelerator
@@ -38,8 +47,11 @@ log = logging.getLogger(__name__)
 VALIDATIONS, PATIENCE = 12, 6
 VALIDATION_BLOCK_SECONDS = 1.0
 NOVELTY_FRAMES = 2000
+SUMMARY_NAME = "summary.json"
+ConfigT = TypeVar("ConfigT", bound=FinetuneConfig)
 
 
+@checked
 def run_finetuning(
     logs: StrPath | Sequence[StrPath],
     encoder: StrPath,
@@ -48,24 +60,69 @@ def run_finetuning(
     overwrite: bool = False,
 ) -> stored.Json:
     """Trains a policy into the run folder `out`, or continues it."""
-    drives, network = read_drives(logs, config.columns, state=config.state), load_depth_network(config)
-    torch.manual_seed(config.seed)
-    model, folder = load_encoder(encoder, config.gray, config.freeze), Path(out)
-    settings = settings_of(config) | {"logs": fingerprint_drives(drives), "encoder": fingerprint(model)}
-    settings |= {"depth": fingerprint(network)} if network else {}
-    with claim(folder, {"policy": settings}, overwrite, encoder, config.depth if network else None):
-        if (state := finished_state(folder / "policy")) and _has_novelty(folder / "policy"):
-            return {"run": str(out), "steps": state.step, "validation": state.best}
-        course = prepare(drives, choose_view(drives, model, config), config, network)
-        result, state = fit(course, model, config, folder / "policy")
-        if start_accelerator().is_main_process:
-            save_curves(state.history, ("loss", "steering_rmse"), folder / "policy" / "curves.png")
-    return {"run": str(out), **result, "skipped": course.frames.skipped}
+    paths = as_paths(logs)
+    drives = read_drives(paths, config.columns, state=config.state)
+    start = StartingPoint.load(encoder, config)
+    config = start.completed(config)
+    settings = start.settings(config) | {"logs": fingerprint_drives(drives)}
+    with claim(Path(out), {"policy": settings}, [*paths, encoder, config.depth], overwrite) as run:
+        folder = run / "policy"
+        if finished_state(folder) and (folder / SUMMARY_NAME).exists():
+            summary = stored.unstamped(stored.read_json(folder / SUMMARY_NAME, "run"))
+        else:
+            view = choose_view(drives, start.encoder, config, start.framing_for(drives))
+            course = prepare(drives, view, config, start.depth_network)
+            summary, state = fit(course, start.encoder, config, folder, earlier=start.policy)
+            if start_accelerator().is_main_process:
+                save_curves(state.history, ("loss", "steering_rmse"), folder / "curves.png")
+                stored.write_json(folder / SUMMARY_NAME, "run", summary)
+    return {"run": str(out), **summary} | warn_if_worse_than_constant(out, summary.get("validation", {}))
+
+
+@dataclass(frozen=True)
+class StartingPoint:
+    """The networks that a fine-tuning starts from."""
+
+    encoder: Encoder
+    depth_network: DepthNet | None
+    policy: Policy | None
+    """If the encoder was given as part of a trained policy."""
+
+    @classmethod
+    def load(cls, source: StrPath, config: FinetuneConfig) -> "StartingPoint":
+        depth_network = load_depth_network(config)
+        policy = earlier_policy(source)
+        torch.manual_seed(config.seed)
+        return cls(load_encoder(source, config.gray, config.freeze), depth_network, policy)
+
+    def completed(self, config: ConfigT) -> ConfigT:
+        """Return `config` with the head and the fusion of the policy to continue, where it names none."""
+        if self.policy is None:
+            return config
+        spec = self.policy.spec
+        head = config.head or (spec.head if spec.head in get_args(HeadName) else None)
+        fusion = config.fusion or (spec.fusion if config.depth and spec.depth else None)
+        changes: stored.Json = {"head": head, "fusion": fusion}
+        return replace(config, **changes)
+
+    def framing_for(self, drives: Sequence[Drive]) -> Framing | None:
+        """Return the framing of the policy to continue, if the drives' frames have its shape."""
+        if self.policy and all(self.policy.spec.framing.fits(drive.footage.size) for drive in drives):
+            return self.policy.spec.framing
+        return None
+
+    def settings(self, config: FinetuneConfig) -> stored.Json:
+        """Return what must stay the same for a run to continue, apart from its logs."""
+        return settings_of(config) | {
+            "encoder": fingerprint(self.encoder),
+            "depth": fingerprint(self.depth_network) if self.depth_network else config.depth,
+            "earlier_head": fingerprint(self.policy.head) if self.policy else None,
+        }
 
 
 def settings_of(config: FinetuneConfig) -> stored.Json:
     """What must stay the same for a run to continue."""
-    settings = asdict(config) | {"batch_size": config.batch_frames, "fusion": None}
+    settings = asdict(config) | {"batch_size": config.batch_frames, "head": config.head_kind, "fusion": None}
     if config.fusion_kind != "none":
         settings["fusion"] = config.fusion_kind
     del settings["checkpoint_every"]
@@ -144,12 +201,24 @@ def labelled_share(course: Course, config: FinetuneConfig) -> tuple[Array, Array
 
 
 def fit(
-    course: Course, encoder: Encoder, config: FinetuneConfig, folder: Path, bank: FeatureBank | None = None
+    course: Course,
+    encoder: Encoder,
+    config: FinetuneConfig,
+    folder: Path,
+    bank: FeatureBank | None = None,
+    earlier: Policy | None = None,
 ) -> tuple[stored.Json, State]:
+    """Train a policy in the stage folder `folder`, starting from the head of `earlier` if that fits."""
     training, validation = labelled_share(course, config)
-    spec = course.spec(training, config.head, config.fusion_kind)
+    spec = _begun_spec(folder) or course.spec(training, validation, config.head_kind, config.fusion_kind)
+    course = course.with_outputs(spec.outputs)
+    if not spec.footage_samples:
+        spec = replace(
+            spec, footage_samples=footage_samples(course.frames, earlier.spec.footage_samples if earlier else "")
+        )
     torch.manual_seed(config.seed)
-    policy = Policy(encoder.freeze(config.freeze), spec, course.depth_network if spec.depth else None)
+    network = course.depth_network if spec.depth else None
+    policy, is_continued = start_policy(encoder.freeze(config.freeze), spec, network, earlier)
     trainable, total = (
         sum(p.numel() for p in policy.parameters() if p.requires_grad or every) for every in (False, True)
     )
@@ -157,10 +226,11 @@ def fit(
         "%s: training %s of %s parameters on %d frames", folder.parent, f"{trainable:,}", f"{total:,}", len(training)
     )
     school = schooling_for(course, policy, config, (training, validation), bank)
-    state = train(school.task, school.training, school.validation, school.plan, folder)
-    if start_accelerator().is_main_process and not _has_novelty(folder):
-        _add_novelty(Reader(policy, course.frames, school.bank), training, validation, folder)
-    constant = float(np.sqrt(np.mean((course.frames.labels[validation, 0] - spec.mean[0]) ** 2)))
+    plan = replace(school.plan, validate_first=is_continued)
+    state = train(school.task, school.training, school.validation, plan, folder)
+    figures = state.best | {"constant_rmse": constant_rmse(course.frames, validation, spec)}
+    if start_accelerator().is_main_process and not _stored_spec(folder / stored.BEST_NAME).novelty:
+        _add_novelty(Reader(policy, course.frames, school.bank), training, validation, figures, folder)
     return {
         "outputs": spec.outputs,
         "positive_steering": {True: "left", False: "right", None: "unknown"}[spec.positive_left],
@@ -168,17 +238,27 @@ def fit(
         "validation_frames": len(validation),
         "trainable_parameters": trainable,
         "steps": state.step,
-        "validation": state.best | {"constant_rmse": constant},
+        "straight": spec.straight,
+        "head": "continued" if is_continued else "new",
+        "validation": figures,
+        "skipped": course.frames.skipped,
     }, state
 
 
-def _has_novelty(folder: Path) -> bool:
-    with stored.reading(path := folder / stored.BEST_NAME):
-        return bool(stored.read_tensors(path, "model", description_only=True).description["policy"].get("novelty"))
+def _begun_spec(folder: Path) -> PolicySpec | None:
+    """A run that is continued keeps the outputs and the statistics that its weights have learnt."""
+    path = folder / LAST_NAME
+    if not path.exists():
+        return None
+    return _stored_spec(path)
+
+
+def _stored_spec(path: Path) -> PolicySpec:
+    return stored.read_tensors(path, "model", description_only=True).field("policy", PolicySpec)
 
 
 @torch.no_grad()
-def _add_novelty(reader: Reader, training: Array, validation: Array, folder: Path) -> None:
+def _add_novelty(reader: Reader, training: Array, validation: Array, figures: stored.Json, folder: Path) -> None:
     """Only the best model's features count, so this comes after training."""
     policy, best = reader.policy, stored.read_tensors(folder / stored.BEST_NAME, "model")
     policy.load_state_dict(best.tensors)
@@ -189,6 +269,5 @@ def _add_novelty(reader: Reader, training: Array, validation: Array, folder: Pat
         features.append(torch.cat([pooled for pooled, _ in seen]))
         lights += [light for _, light in seen]
     policy.learn_familiar(features[0], features[1], torch.cat(lights))
-    about, path = stored.unstamped(best.description) | policy.describe(), best.path
-    del best  # Windows will not replace a file that is still mapped.
+    about, path = stored.unstamped(best.description) | policy.describe() | {"validation": figures}, best.path
     stored.write_tensors(path, "model", about, policy.state_dict())

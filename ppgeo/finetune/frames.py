@@ -15,6 +15,7 @@ from ppgeo.datasets.framing import Framing
 from ppgeo.datasets.images import size_of
 from ppgeo.datasets.logs.columns import OUTPUTS, label_of
 from ppgeo.datasets.logs.drive import Drive
+from ppgeo.datasets.signatures import SIGNATURE_LENGTH, signature
 from ppgeo.datasets.view import view_for
 from ppgeo.errors import require
 from ppgeo.finetune.depth_input import depth_size, frame_reading
@@ -41,6 +42,8 @@ class LabelledFrames:
     depth: Array | None = None
     """float32 (N, 1, H / 2, W / 2), mapped likewise."""
     sensor_size: Size | None = None
+    signatures: Array = field(default_factory=lambda: np.empty((0, SIGNATURE_LENGTH), np.int8))
+    """(N, 32), of the raw frames."""
 
     @cached_property
     def interval(self) -> float:
@@ -62,10 +65,9 @@ def array_on_disk(shape: tuple[int, ...]) -> Array:
         return np.asarray(np.memmap(file, np.float32, "r+", shape=shape))
 
 
-def varying_outputs(drives: Sequence[Drive]) -> list[str]:
-    """The outputs that every drive has, and that are not constant."""
-    shared = [name for name in OUTPUTS if all(name in drive.labels for drive in drives)]
-    return [name for name in shared if np.ptp(np.concatenate([drive.labels[name] for drive in drives])) > 0]
+def shared_outputs(drives: Sequence[Drive]) -> list[str]:
+    """The outputs that every drive has."""
+    return [name for name in OUTPUTS if all(name in drive.labels for drive in drives)]
 
 
 def load_frames(
@@ -78,6 +80,7 @@ def load_frames(
 ) -> LabelledFrames:
     """A drive whose frames have another shape than `framing` is framed around its own horizon."""
     skipped, parts, sensor_size = Counter[str](), [], None
+    signatures = bytearray()
     with (
         tempfile.TemporaryFile() as file,
         tempfile.TemporaryFile() as depth_file,
@@ -92,6 +95,7 @@ def load_frames(
                 for frame in camera.frames():
                     file.write(own.apply(frame.image).tobytes())
                     times.append(frame.time)
+                    signatures += signature(frame.image).tobytes()
                     if sensor:
                         reading = sensor.at(frame.time)
                         depth_file.write(frame_reading(own, reading).tobytes())
@@ -119,7 +123,18 @@ def load_frames(
         images = np.memmap(file, np.uint8, "r", shape=(len(values), *framing.size, 3))
         depths = np.memmap(depth_file, np.float32, "r", shape=(len(values), 1, *depth_size(framing))) if depth else None
     labels, states = np.hsplit(values.astype(np.float32), [len(outputs)])
-    return LabelledFrames(images, labels, places[0], places[1], places[2], dict(skipped), states, depths, sensor_size)
+    return LabelledFrames(
+        images,
+        labels,
+        places[0],
+        places[1],
+        places[2],
+        dict(skipped),
+        states,
+        depths,
+        sensor_size,
+        np.frombuffer(signatures, np.int8).reshape(-1, SIGNATURE_LENGTH),
+    )
 
 
 def labelled_rows(frames: LabelledFrames) -> Array:

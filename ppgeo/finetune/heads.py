@@ -1,5 +1,7 @@
 """Heads turn the features of consecutive frames into commands, in units of the labels' spread."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +20,11 @@ class Head(nn.Module):
 
     def rate_factors(self) -> dict[nn.Parameter, float]:
         return {}
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        """The last layer, which has a row for each output."""
+        return cast(nn.Linear, self.last)
 
 
 class _LearntFromLabels(Head):
@@ -40,6 +47,10 @@ class Mlp(_LearntFromLabels):
         super().__init__(width, states, 256)
         self.layers.extend([nn.ReLU(), last := nn.Linear(256, outputs)])
         nn.init.zeros_(last.weight)
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return cast(nn.Linear, self.layers[-1])
 
     def forward(self, features: Tensor, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         return self.layers[4:](self.read(features, state)).float(), memory

@@ -93,15 +93,11 @@ class Policy(nn.Module):
 
     @classmethod
     def from_model(cls, model: stored.TensorFile) -> Self:
-        with stored.reading(model.path):
-            require(
-                model.description["kind"] == "policy", f"{model.path}: is not a policy; make one with `ppgeo finetune`"
-            )
-            spec = PolicySpec.from_json(model.description["policy"])
-            network = spec.depth.network if spec.depth else None
-            policy = cls(
-                encoder_of(model), spec, DepthNet.from_model(replace(model, description=network)) if network else None
-            )
+        require(model.field("kind", str) == "policy", f"{model.path}: is not a policy; make one with `ppgeo finetune`")
+        spec = model.field("policy", PolicySpec)
+        network = spec.depth.network if spec.depth else None
+        depth = DepthNet.from_model(replace(model, description=network)) if network else None
+        policy = cls(encoder_of(model), spec, depth)
         for name in ("head", "fusion", *["novelty"] * bool(spec.novelty)):
             load_weights(policy.get_submodule(name), stored.under(f"{name}.", model.tensors), model.path, name)
         return policy.eval()

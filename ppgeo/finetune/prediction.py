@@ -16,29 +16,34 @@ from ppgeo.datasets.logs.columns import label_of
 from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.errors import require
-from ppgeo.files import StrPath, new_file, write_csv
+from ppgeo.files import StrPath, write_csv
 from ppgeo.finetune.driver import Driver, Moment, load_policy
 from ppgeo.finetune.reading import BATCH
 from ppgeo.finetune.spec import PolicySpec
 from ppgeo.finetune.windows import GAP_INTERVALS
+from ppgeo.options import checked
+from ppgeo.outputs.file import output_file
 from ppgeo.progress import progress
 
 log = logging.getLogger(__name__)
 
 
+@checked
 def predict(
     policy: StrPath, frames: StrPath, out: StrPath, overwrite: bool = False, columns: Sequence[str] = ()
 ) -> stored.Json:
     """Writes a CSV with a row for every frame. For a policy that reads state or a depth sensor, `frames` is a log."""
-    path, driver = new_file(out, (".csv",), overwrite), load_policy(policy)
-    spec, rows = driver.spec, list[list[float]]()
+    driver = load_policy(policy)
+    spec = driver.spec
     drive = one_drive(frames, spec, columns) if spec.state or spec.sensor_size else None
     footage = drive.footage if drive else open_footage(frames)
-    for times, moments in follow(driver, footage, drive, "predict"):
-        rows += np.column_stack([times, driver.run(moments)]).tolist()
-    write_csv(path, ("time", *spec.results), rows)
+    rows: list[list[float]] = []
+    with output_file(out, (".csv",), [policy, frames, footage.path], overwrite) as path:
+        for times, moments in follow(driver, footage, drive, "predict"):
+            rows += np.column_stack([times, driver.run(moments)]).tolist()
+        write_csv(path, ("time", *spec.results), rows)
     novel = {"novel_share": float(np.mean([row[-1] > 1 for row in rows]))} if spec.novelty else {}
-    return {"out": str(path), "rows": len(rows), "damaged_frames": footage.damaged} | novel
+    return {"out": str(out), "rows": len(rows), "damaged_frames": footage.damaged} | novel
 
 
 def one_drive(source: StrPath, spec: PolicySpec, columns: Sequence[str]) -> Drive:

@@ -11,13 +11,15 @@ from ppgeo.datasets.images import resize
 from ppgeo.depth.predict import DepthPredictor
 from ppgeo.encoders.models import read_model
 from ppgeo.errors import require
-from ppgeo.files import StrPath, new_file
+from ppgeo.files import StrPath
 from ppgeo.finetune.attention import explain
 from ppgeo.finetune.config import Saliency
 from ppgeo.finetune.driver import TorchDriver
 from ppgeo.finetune.policy import Policy
 from ppgeo.finetune.prediction import follow, one_drive
 from ppgeo.finetune.spec import PolicySpec
+from ppgeo.options import checked
+from ppgeo.outputs.file import output_file
 from ppgeo.stored import Json
 from ppgeo.viz.arrows import draw_caption, draw_command
 from ppgeo.viz.depth import SteadyColours
@@ -27,6 +29,7 @@ WIDTH = 640
 _LINES = (("driver", (90, 255, 120)), ("policy", (255, 110, 255)))
 
 
+@checked
 def replay(
     policy: StrPath,
     log: StrPath,
@@ -38,14 +41,13 @@ def replay(
     output: str = "steering",
 ) -> Json:
     """Writes an MP4. `depth` is a SOURCE whose depth is shown alongside; `output` is the one that Grad-CAM explains."""
-    path, driver = new_file(out, (".mp4",), overwrite), TorchDriver(Policy.from_model(read_model(policy)))
+    driver = TorchDriver(Policy.from_model(read_model(policy)))
     spec, drive = driver.spec, one_drive(log, driver.spec, columns)
     require(output in spec.outputs, f"--output {output}: {policy} gives only {', '.join(spec.outputs)}")
-    predictor = DepthPredictor.load(depth, drive.footage) if depth else None
     size = (round(WIDTH * drive.footage.size[0] / drive.footage.size[1]), WIDTH)
     shown = ["steering", *[name for name in ("speed", "throttle") if name in spec.outputs and name in drive.labels][:1]]
 
-    def pictures() -> Iterator[Frame]:
+    def pictures(predictor: DepthPredictor | None) -> Iterator[Frame]:
         colours, picked = SteadyColours(), [spec.outputs.index(name) for name in shown]
         for times, moments in follow(driver, drive.footage, drive, "replay"):
             inputs, explained = driver.inputs(moments), spec.outputs.index(output)
@@ -65,7 +67,9 @@ def replay(
                     picture = colours.beside(picture, predictor.view.framing, depths[number])
                 yield Frame(times[number], picture)
 
-    return {"out": str(path), "frames": write_video(path, pictures())}
+    with output_file(out, (".mp4",), [policy, log, depth, drive.footage.path], overwrite) as path:
+        count = write_video(path, pictures(DepthPredictor.load(depth, drive.footage) if depth else None))
+    return {"out": str(out), "frames": count}
 
 
 def _draw_novelty(picture: Image, novelty: float) -> None:
@@ -79,6 +83,6 @@ def _draw(picture: Image, spec: PolicySpec, names: list[str], commands: tuple[Ar
             continue
         leftwards = (values[0] - spec.straight) / (3 * spec.spread[0]) * (-1 if spec.positive_left is False else 1)
         last = spec.outputs.index(names[-1])
-        pace = values[-1] / (abs(spec.mean[last]) + 2 * spec.spread[last]) if last else 0.8
+        pace = values[-1] / (abs(spec.mean[last]) + 2 * spec.spread[last] or 1) if last else 0.8
         caption = f"{who}:  " + "  ".join(f"{name} {value:+.2f}" for name, value in zip(names, values, strict=True))
         draw_command(picture, leftwards, pace, colour, caption, line)

@@ -1,25 +1,54 @@
 """How well a policy steers, beside a predictor that never looks at the road."""
 
+import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from ppgeo.datasets.arrays import Array
 from ppgeo.datasets.logs.drive import Drive
+from ppgeo.files import StrPath
 from ppgeo.finetune.driver import TorchDriver
-from ppgeo.finetune.frames import labelled_rows, load_frames
+from ppgeo.finetune.frames import LabelledFrames, labelled_rows, load_frames
+from ppgeo.finetune.overlap import drives_showing
 from ppgeo.finetune.prediction import checked_interval
 from ppgeo.finetune.reading import Reader
 from ppgeo.finetune.robustness import attention_stability, disturbances, spread_sample
 from ppgeo.finetune.spec import PolicySpec
 from ppgeo.finetune.windows import follows
 from ppgeo.stored import Json
+from ppgeo.viz.curves import save_steering
+
+log = logging.getLogger(__name__)
 
 DROPPED_SHARES = (0.25, 0.5)
 
 
 def error_figures(predicted: Array, true: Array) -> dict[str, float]:
     return {"mae": float(np.abs(predicted - true).mean()), "rmse": float(np.sqrt(np.mean((predicted - true) ** 2)))}
+
+
+def constant_rmse(frames: LabelledFrames, rows: Array, spec: PolicySpec) -> float:
+    """Return the steering error on `rows` of always giving the training labels' mean."""
+    return error_figures(np.array(spec.mean[0]), frames.labels[rows, 0])["rmse"]
+
+
+def warn_if_worse_than_constant(policy: StrPath, validation: Json) -> Json:
+    """Say so if a policy's `validation` figures show that it has learnt nothing, and return the verdict."""
+    if not validation.keys() >= {"steering_rmse", "constant_rmse"}:
+        return {}
+    own = validation["steering_rmse"]
+    constant = validation["constant_rmse"]
+    if own >= constant:
+        log.warning(
+            "%s: steers no better than a constant on its validation frames (RMSE %.3g against %.3g). Do not drive "
+            "with it: check that the labels match the video, or add labels with more turns",
+            policy,
+            own,
+            constant,
+        )
+    return {"beats_constant": own < constant}
 
 
 def mean_change(values: Array, joined: Array) -> float:
@@ -41,7 +70,10 @@ def _rmse_apart(predicted: Array, true: Array, chosen: Array, names: tuple[str, 
     return {f"rmse_{name}": error_figures(predicted[p], true[p])["rmse"] if p.any() else None for name, p in parts}
 
 
-def score_policy(driver: TorchDriver, drives: Sequence[Drive], tolerance: float | None = None) -> Json:
+def score_policy(
+    driver: TorchDriver, drives: Sequence[Drive], tolerance: float | None = None, plot: Path | None = None
+) -> Json:
+    """`plot` is a PNG file in which to draw the steering against the driver's."""
     spec = driver.spec
     for drive in drives:
         driver.check_shape(drive.footage.size, drive.name)
@@ -51,10 +83,13 @@ def score_policy(driver: TorchDriver, drives: Sequence[Drive], tolerance: float 
     rows, reader = labelled_rows(frames), Reader(driver.policy, frames)
     (predicted, *thinned), true = reader.predict_dropping(rows, [0, *DROPPED_SHARES]), frames.labels[rows]
     joined, tolerance = follows(frames, rows), tolerance or spec.spread[0] / 4
+    if plot:
+        save_steering({"driver": true[:, 0], "policy": predicted[:, 0]}, frames.times[rows], joined, plot)
+    is_same_file = any(drive.footage.fingerprint() in spec.drives for drive in drives)
     result: Json = {
         "task": "steering",
         "frames": len(rows),
-        "seen_in_training": any(drive.footage.fingerprint() in spec.drives for drive in drives),
+        "seen_in_training": is_same_file or bool(drives_showing(frames, [spec.footage_samples])),
         "tolerance": tolerance,
         "driver_smoothness": mean_change(true[:, 0], joined),
         "steering": steering_figures(predicted[:, 0], true[:, 0], joined, spec, tolerance),

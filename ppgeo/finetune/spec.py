@@ -1,10 +1,14 @@
 """Everything that ties a policy to one camera, its other sensors, and one log's units."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, get_args
+
+from pydantic import model_validator
 
 from ppgeo.datasets.arrays import Size
 from ppgeo.datasets.framing import Camera, Framing
+from ppgeo.datasets.signatures import SamplesText
+from ppgeo.finetune.config import FusionName, HeadName
 from ppgeo.stored import Json
 
 
@@ -29,7 +33,7 @@ class PolicySpec:
     """Steering comes first."""
     mean: list[float]
     spread: list[float]
-    """Of the training labels, for each output."""
+    """Of the training labels, for each output. An output whose spread is zero is a constant."""
     straight: float
     """The steering value that goes straight on."""
     positive_left: bool | None
@@ -42,6 +46,12 @@ class PolicySpec:
     """The mean and spread of each column that it reads."""
     depth: DepthSpec | None = None
     novelty: bool = False
+    footage_samples: SamplesText = ""
+    """Of the footage it was trained on; see `signatures`."""
+
+    @property
+    def fusion(self) -> str:
+        return self.depth.fusion if self.depth else "none"
 
     @property
     def results(self) -> list[str]:
@@ -53,18 +63,16 @@ class PolicySpec:
         """Of the depth sensor's images, if it needs one."""
         return self.depth.sensor_size if self.depth else None
 
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        parts: Json = {"framing": Framing.from_json(content["framing"])}
-        if depth := content.get("depth"):
-            size = depth["sensor_size"] and tuple(depth["sensor_size"])
-            parts["depth"] = DepthSpec(**(depth | {"camera": Camera.from_json(depth["camera"]), "sensor_size": size}))
-        spec = cls(**(content | parts))
-        numbers = (*spec.mean, *spec.spread, spec.straight, spec.horizon, spec.interval)
+    @model_validator(mode="after")
+    def _check_stored(self) -> Self:
+        state_statistics = [number for pair in self.state.values() for number in pair]
+        numbers = (*self.mean, *self.spread, *state_statistics, self.straight, self.horizon, self.interval)
         if not (
-            spec.outputs[0] == "steering"
-            and len({*map(str.lower, spec.outputs)}) == len(spec.mean) == len(spec.spread)
+            self.outputs[:1] == ["steering"]
+            and len({*map(str.lower, self.outputs)}) == len(self.mean) == len(self.spread)
             and all(abs(number) < 1e15 for number in numbers)
         ):
             raise ValueError("its outputs or their statistics are impossible")
-        return spec
+        if self.head not in (*get_args(HeadName), "stacked") or self.fusion not in get_args(FusionName):
+            raise ValueError("its head or its fusion is unknown")
+        return self

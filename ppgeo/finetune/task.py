@@ -50,7 +50,8 @@ class PolicyTask(Task):
         offset = shift + SIDE_CAMERA_SHIFT * batch["side"].flatten()
         error = predicted - corrected(batch["labels"].flatten(0, 1), offset, flipped, spec.straight, leftwards)
         weight = counted.view(-1, 1).float()
-        losses = ((error / policy.spread).abs() ** (2 if self.squared else 1) * weight).mean(0)
+        scaled = error * torch.where(policy.spread > 0, 1 / policy.spread, 0)  # A constant has nothing to learn.
+        losses = (scaled.abs() ** (2 if self.squared else 1) * weight).mean(0)
         steering = (error * weight)[:, 0].detach()
         metrics = {"mae": steering.abs().mean(), "mse": steering.square().mean(), "counted": weight.mean()}
         return losses[0] + OTHER_OUTPUTS_WEIGHT * losses[1:].sum(), metrics

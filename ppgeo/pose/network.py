@@ -74,10 +74,8 @@ class MotionNet(nn.Module):
     @classmethod
     def from_model(cls, model: stored.TensorFile) -> Self:
         """Stage 1's two-frame network."""
-        with stored.reading(model.path):
-            about = model.description
-            require("pose_encoder" in about, f"{model.path}: has no pose network")
-            network = cls(Encoder(EncoderSpec.from_json(about["pose_encoder"])), about["guided_pose"])
+        require("pose_encoder" in model.description, f"{model.path}: has no pose network")
+        network = cls(Encoder(model.field("pose_encoder", EncoderSpec)), model.field("guided_pose", bool))
         for name, part in (("encoder", network.encoder), ("head", network.head)):
             load_weights(part, stored.under(f"pose.{name}.", model.tensors), model.path, f"pose {name}")
         return network.eval()

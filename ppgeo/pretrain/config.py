@@ -1,13 +1,15 @@
-from dataclasses import dataclass
 from typing import Literal
 
+from pydantic.dataclasses import dataclass
+
 from ppgeo.errors import require, require_positive
+from ppgeo.options import Config
 
 Ingredient = Literal["tracks", "solved-motion", "prior", "ground", "imitation", "bends"]
 
 
 @dataclass(frozen=True)
-class PretrainConfig:
+class PretrainConfig(Config):
     stage: Literal["geometry", "motion", "both"] = "both"
     """geometry: depth, pose and camera. motion: the encoder, taught by this run's geometry or by --init."""
     recipe: Literal["guided", "paper"] = "guided"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ppgeo.datasets import signatures
 from ppgeo.datasets.manifest import Recording
 from ppgeo.depth.network import DepthNet, inverse_depth
 from ppgeo.encoders.augment import uniform
@@ -23,6 +24,8 @@ MAX_PAN = (0.03, 0.008)
 """Sideways and up or down, in image widths."""
 MAX_DESCRIBED = 10_000
 """Recordings in a model's description. Later ones take the focal length of the first from their camera."""
+MAX_FOOTAGE_SAMPLES = 20_000
+"""Of all of those together."""
 
 
 class Estimate(NamedTuple):
@@ -67,6 +70,7 @@ class Geometry(nn.Module):
     def describe(self, recordings: list[Recording]) -> Json:
         """Its `recordings` are what `view_for` needs to treat new footage from the same cameras alike."""
         zooms = self.cameras.zoom().tolist() if isinstance(self.cameras, RecordingCameras) else [1.0] * len(recordings)
+        sample_count = MAX_FOOTAGE_SAMPLES // min(len(recordings), MAX_DESCRIBED)
         return {
             "kind": "geometry",
             "size": recordings[0].framing.size,
@@ -85,6 +89,9 @@ class Geometry(nn.Module):
                     "travel": asdict(recording.travel),
                     "gap": recording.gap,
                     "cropped_by_user": bool(recording.options["crop"]),
+                    "footage_samples": signatures.to_text(
+                        signatures.thin(signatures.from_text([recording.footage_samples]), sample_count)
+                    ),
                 }
                 for recording, zoom in zip(recordings[:MAX_DESCRIBED], zooms, strict=False)
             ],

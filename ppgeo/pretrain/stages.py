@@ -18,6 +18,7 @@ from ppgeo.encoders.models import read_model
 from ppgeo.errors import UserError, require
 from ppgeo.files import StrPath
 from ppgeo.hardware import to_float
+from ppgeo.options import checked
 from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.config import PretrainConfig
 from ppgeo.pretrain.course import Course, course_for
@@ -43,11 +44,13 @@ FITTING_SHARE = 0.25
 WARM_RATE_FACTOR = 0.3
 
 
+@checked
 def run_pretraining(
     shards: StrPath, out: StrPath, config: PretrainConfig = PretrainConfig(), overwrite: bool = False
 ) -> stored.Json:
     """Pretrains on a shards folder or URL into the run folder `out`, or continues it. Returns each stage's figures."""
-    run = _Run(Shards(shards, config.cache_gb), Path(out), config)
+    folder = Path(out)
+    run = _Run(Shards(shards, config.cache_gb), folder, config)
     stages = ["geometry", "motion"] if config.stage == "both" else [config.stage]
     if stages == ["motion"]:
         run.teacher_file()
@@ -55,7 +58,14 @@ def run_pretraining(
     del settings["checkpoint_every"], settings["stage"], settings["trust_teacher"], settings["cache_gb"]
     by_stage = {"geometry": {key: value for key, value in settings.items() if key != "encoder"}, "motion": settings}
     result: stored.Json = {"run": str(out)}
-    with claim(run.folder, {stage: by_stage[stage] for stage in stages}, overwrite, config.init):
+    with claim(folder, {stage: by_stage[stage] for stage in stages}, [shards, config.init], overwrite) as work:
+        run.folder = work
+        if "geometry" in stages:
+            run.teacher_folder = work
+        if stages == ["geometry", "motion"] and not read_state(work / "motion"):
+            run.start.encoder()  # A failed download must not come after hours of stage 1.
+        if work != folder:
+            log.info("%s: keeps its content until the new run in %s is complete", folder, work)
         for stage in stages:
             torch.manual_seed(config.seed)
             result[stage] = run.geometry() if stage == "geometry" else run.motion()
@@ -65,6 +75,8 @@ def run_pretraining(
 class _Run:
     def __init__(self, shards: Shards, folder: Path, config: PretrainConfig) -> None:
         self.shards, self.folder, self.config, self.recipe = shards, folder, config, recipe_for(config)
+        self.teacher_folder = folder
+        """The run that holds stage 1. It is not `folder` while stage 2 alone is being replaced."""
         self.start = Start(config, shards.recordings)
         self.first_course = course_for("geometry", shards, config, self.recipe)
 
@@ -100,9 +112,9 @@ class _Run:
         return self._train("motion", task, course_for("motion", shards, self.config, recipe), find_encoder_faults)
 
     def teacher_file(self) -> stored.TensorFile:
-        if state := read_state(self.folder / "geometry"):
+        if state := read_state(self.teacher_folder / "geometry"):
             require(state.finished, f"{self.folder}: its geometry stage is not finished; continue that first")
-            return read_model(self.folder, "geometry")
+            return read_model(self.teacher_folder, "geometry")
         if self.start.geometry_file is None:
             raise UserError(
                 f"{self.folder}: has no geometry stage to learn from; train that first, or name one with --init"
@@ -113,7 +125,7 @@ class _Run:
         return GeometryTask(model, self.recipe, self.shards.recordings, self.config.grayscale, earlier_steps)
 
     def _examine(self, teacher: Geometry, file: stored.TensorFile) -> None:
-        own = read_state(self.folder / "geometry")
+        own = read_state(self.teacher_folder / "geometry")
         if max(steps_trained(file), own.step if own else 0) < MIN_STEPS_TO_JUDGE:
             log.info("%s: was trained too briefly to judge as a teacher", file.path)
             return

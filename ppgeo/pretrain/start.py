@@ -7,8 +7,8 @@ from statistics import median
 from torch import nn
 
 from ppgeo import stored
-from ppgeo.datasets.framing import Camera, Framing
 from ppgeo.datasets.manifest import Recording
+from ppgeo.datasets.view import TrainingRecording
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder, EncoderSpec, require_known
 from ppgeo.encoders.models import load_weights, read_model
@@ -36,8 +36,7 @@ class Start:
         elif init:
             latest = read_model(init)
             if latest.description.get("kind") != "geometry":
-                with stored.reading(latest.path):
-                    offered = latest.description["encoder"]["name"]
+                offered = latest.field("encoder", EncoderSpec).name
             if not offered or latest.description.get("has_geometry") or Path(init, "geometry").is_dir():
                 self.geometry_file = read_model(init, "geometry")
         name = config.encoder or offered or DEFAULT_ENCODER
@@ -62,7 +61,7 @@ class Start:
         if file and stored.under("pose.head.", file.tensors):
             pose = MotionNet.from_model(file)
         elif file and stored.under("pose.encoder.", file.tensors):
-            pose = MotionNet(Encoder(EncoderSpec.from_json(file.description["pose_encoder"])), guided)
+            pose = MotionNet(Encoder(file.field("pose_encoder", EncoderSpec)), guided)
             load_weights(pose.encoder, stored.under("pose.encoder.", file.tensors), file.path, "pose encoder")
             missing["pose head"] = pose.head
         else:
@@ -107,13 +106,8 @@ def _intrinsics(pose: MotionNet, file: stored.TensorFile | None) -> IntrinsicsNe
 
 def _recording_cameras(recordings: list[Recording], file: stored.TensorFile | None) -> RecordingCameras:
     """Only turns reveal a focal length, so recordings that seem to come from one camera share theirs."""
-    learnt = {}
-    if file:
-        with stored.reading(file.path):
-            for known in file.description["recordings"]:
-                learnt[known["id"]] = (
-                    Camera.from_json(known["camera"]).uncropped(Framing.from_json(known["framing"]).crop).fx
-                )
+    trained_on = file.field("recordings", list[TrainingRecording]) if file else []
+    learnt = {known.id: known.camera.uncropped(known.framing.crop).fx for known in trained_on}
     cameras = [recording.camera.uncropped(recording.framing.crop) for recording in recordings]
     points = [recording.travel.uncropped(recording.framing.crop) for recording in recordings]
     leaders, lenses, measured = list[int](), list[int](), defaultdict[int, list[float]](list)

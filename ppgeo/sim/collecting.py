@@ -1,7 +1,7 @@
 """An expert's drives, recorded as ordinary logs."""
 
 import math
-import shutil
+import os
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -12,36 +12,75 @@ from ppgeo import stored
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.writer import write_video
 from ppgeo.datasets.images import encode
-from ppgeo.files import StrPath, locked, require_ours_or_empty, write_csv
+from ppgeo.errors import require
+from ppgeo.files import StrPath, write_csv
+from ppgeo.options import checked
+from ppgeo.outputs.folder import output_folder
+from ppgeo.outputs.layouts import Layout
 from ppgeo.progress import progress
 from ppgeo.sim.config import CollectConfig
 from ppgeo.sim.simulator import Simulator, recorded_depth, training_seed
 
 MARKER_NAME = "collection.json"
+_HEADER = b"time,steering,speed,positive"
 NOISE_SECONDS = 1.0
 """How long a disturbance lasts."""
 MAX_DRIFT = 1.1
 """Metres off the lane's centre, beyond which the expert is left in peace."""
 
 
+@checked
 def collect(out: StrPath, config: CollectConfig = CollectConfig(), overwrite: bool = False) -> stored.Json:
     """Writes a video, a table and depth maps for each episode. Run again, it adds those that are missing."""
-    folder = Path(out)
-    require_ours_or_empty(folder, MARKER_NAME)
-    with Simulator(config) as simulator, locked(folder):
-        if overwrite:
-            for path in [*folder.glob("drive_[0-9]*.mp4"), *folder.glob("drive_[0-9]*.csv")]:
-                path.unlink()
-            for path in folder.glob("depth/drive_[0-9]*"):
-                shutil.rmtree(path)
-        settings = {key: value for key, value in asdict(config).items() if key != "episodes"}
-        stored.pin_settings(folder / MARKER_NAME, settings, replace=not any(folder.glob("drive_[0-9]*.csv")))
-        tables = [folder / f"drive_{episode:03}.csv" for episode in range(config.episodes)]
+    settings = {key: value for key, value in asdict(config).items() if key != "episodes"}
+    with output_folder(out, _LAYOUT, [], overwrite, settings) as folder, Simulator(config) as simulator:
+        begun = _episodes_begun(folder)
+        for episode in range(begun, config.episodes):
+            _require_free(folder, episode)
+        marker = folder / MARKER_NAME
+        if any(_table(folder, episode).exists() for episode in range(begun)):
+            stored.require_same(stored.read_json(marker, "run"), settings, folder)
+        tables = [_table(folder, episode) for episode in range(config.episodes)]
         for episode, table in enumerate(progress(tables, "collect", unit=" drives")):
             if not table.exists():
+                stored.write_json(marker, "run", settings | {"episodes_begun": max(begun, episode + 1)})
                 _record(simulator, training_seed(config.seed, episode), config.disturbance, table)
-    frames = sum(len(table.read_bytes().splitlines()) - 1 for table in tables)
-    return {"out": str(folder), "drives": len(tables), "frames": frames, "positive_steering": "left"}
+        frames = sum(len(table.read_bytes().splitlines()) - 1 for table in tables)
+    return {"out": str(out), "drives": len(tables), "frames": frames, "positive_steering": "left"}
+
+
+def _table(folder: Path, episode: int) -> Path:
+    return folder / f"drive_{episode:03}.csv"
+
+
+def _episodes_begun(folder: Path) -> int:
+    """How many drives in `folder` are ours. A user's own logs may lie beside them, under similar names."""
+    marker = folder / MARKER_NAME
+    if not marker.exists():
+        return 0
+    content = stored.read_json(marker, "run")
+    with stored.reading(marker):
+        if "episodes_begun" in content:
+            return int(content["episodes_begun"])
+    # Format version 2 kept no count, but it wrote its drives in order.
+    count = 0
+    while _table(folder, count).is_file() and _table(folder, count).read_bytes().startswith(_HEADER):
+        count += 1
+    return count
+
+
+def _own_files(folder: Path) -> str:
+    names = "|".join(_table(folder, episode).stem for episode in range(_episodes_begun(folder)))
+    return rf"({names})\.(mp4|csv)|depth/({names})/\d{{6}}\.png"
+
+
+_LAYOUT = Layout(MARKER_NAME, "run", _own_files)
+
+
+def _require_free(folder: Path, episode: int) -> None:
+    table = _table(folder, episode)
+    for path in (table, table.with_suffix(".mp4"), folder / "depth" / table.stem):
+        require(not os.path.lexists(path), f"{path}: is in the way, and ppgeo did not write it; move it elsewhere")
 
 
 def _record(simulator: Simulator, seed: int, disturbance: float, table: Path) -> None:

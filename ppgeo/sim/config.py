@@ -1,10 +1,11 @@
-from dataclasses import dataclass
+from pydantic.dataclasses import dataclass
 
 from ppgeo.errors import require, require_positive
+from ppgeo.options import Config, SizeText
 
 
 @dataclass(frozen=True)
-class SimulatorConfig:
+class SimulatorConfig(Config):
     env: str = "synthetic"
     """synthetic, metadrive, or a Gymnasium id such as my_package:Town-v0."""
     env_options: tuple[str, ...] = ()
@@ -65,7 +66,7 @@ class RlConfig(SimulatorConfig):
     """Simulators side by side. Default: three synthetic roads, or one of any other."""
     gray: bool = False
     """Use a one-channel encoder."""
-    size: str | None = None
+    size: SizeText | None = None
     """HEIGHTxWIDTH of the network's input. Default: the encoder's, or 64x128."""
     rollout: int = 3072
     """Steps between updates."""
@@ -87,7 +88,7 @@ class RlConfig(SimulatorConfig):
 
 
 @dataclass(frozen=True)
-class TrialConfig:
+class TrialConfig(Config):
     skip_courtesy: bool = False
     """Leave out takeovers that are marked as courtesy: their events, their time and their distance."""
     columns: tuple[str, ...] = ()

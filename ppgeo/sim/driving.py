@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.writer import write_video
 from ppgeo.datasets.images import resize
 from ppgeo.datasets.trials import Lap, onsets
-from ppgeo.files import StrPath, new_file, write_csv
+from ppgeo.files import StrPath, write_csv
+from ppgeo.options import checked
+from ppgeo.outputs.file import output_file
 from ppgeo.progress import progress
 from ppgeo.sim.config import DriveConfig
 from ppgeo.sim.pilots import Pilot
@@ -50,6 +53,7 @@ class _Episode:
         return self.arrived and not (self.column("intervention").any() or self.column("collision").any())
 
 
+@checked
 def drive(
     policy: StrPath,
     config: DriveConfig = DriveConfig(),
@@ -58,7 +62,13 @@ def drive(
     overwrite: bool = False,
 ) -> Json:
     """Scores `policy`, or the baseline `straight` or `expert`. `out` is a CSV for `trial`, and `video` an MP4."""
-    table, film = (path and new_file(path, (suffix,), overwrite) for path, suffix in ((out, ".csv"), (video, ".mp4")))
+    with ExitStack() as stack:
+        table = stack.enter_context(output_file(out, (".csv",), [policy], overwrite)) if out else None
+        film = stack.enter_context(output_file(video, (".mp4",), [policy], overwrite)) if video else None
+        return _drive(policy, config, table, film)
+
+
+def _drive(policy: StrPath, config: DriveConfig, table: Path | None, film: Path | None) -> Json:
     pilot, episodes = Pilot(policy, config), [_Episode() for _ in range(config.episodes)]
     with Simulator(config) as simulator:
         if pilot.driver:
@@ -69,7 +79,7 @@ def drive(
             for frame in _run(simulator, pilot, config, unseen_seed(config.seed, number), episode, bool(film))
         )
         if film:
-            write_video(Path(film), (Frame(n / simulator.fps, picture) for n, picture in enumerate(pictures)))
+            write_video(film, (Frame(n / simulator.fps, picture) for n, picture in enumerate(pictures)))
         else:
             deque(pictures, maxlen=0)  # Drives to the end.
     changed = [
@@ -80,7 +90,7 @@ def drive(
     if table:
         model = ", ".join([str(policy), *changed])
         rows = ((model, lap, *row) for lap, episode in enumerate(episodes, 1) for row in episode.rows)
-        write_csv(Path(table), ("model", "lap", *_COLUMNS), rows)
+        write_csv(table, ("model", "lap", *_COLUMNS), rows)
     return {"policy": str(policy), **_figures(episodes), "settings": asdict(config)}
 
 

@@ -19,9 +19,11 @@ from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.sources import fingerprint, load_encoder
 from ppgeo.errors import require
 from ppgeo.files import StrPath
+from ppgeo.finetune.course import recordings_of
 from ppgeo.finetune.heads import ACTOR_UNITS, STACKED_FRAMES, Stacked
 from ppgeo.finetune.policy import Policy
 from ppgeo.finetune.spec import PolicySpec
+from ppgeo.options import checked
 from ppgeo.progress import share_bar
 from ppgeo.sim.config import RlConfig
 from ppgeo.sim.encoded import EncodedSimulators, open_simulators
@@ -40,12 +42,14 @@ LOG_DEVIATION = -1.0
 """Of the first random actions. At Stable-Baselines3's 0, a third of them would be full lock."""
 
 
+@checked
 def run_rl(encoder: StrPath, out: StrPath, config: RlConfig = RlConfig(), overwrite: bool = False) -> stored.Json:
     """Trains a policy into the run folder `out`, or continues it."""
     require(start_accelerator().num_processes == 1, "rl runs in one process; start it without accelerate launch")
     torch.manual_seed(config.seed)
-    model, run = load_encoder(encoder, config.gray, "frozen"), Path(out)
-    with claim(run, {"policy": asdict(config) | {"encoder": fingerprint(model)}}, overwrite, encoder):
+    model = load_encoder(encoder, config.gray, "frozen")
+    settings = asdict(config) | {"encoder": fingerprint(model)}
+    with claim(Path(out), {"policy": settings}, [encoder], overwrite) as run:
         state = checkpoint.finished_state(run / "policy") or _Training(model, config, run / "policy").run()
     rewards = [row["episode_reward"] for row in state.history]
     return {
@@ -82,7 +86,7 @@ class _Training:
     def _untrained(self, frame_size: tuple[int, int], fps: float) -> Policy:
         config, encoder = self.config, self.encoder
         size = parse_size(config.size) if config.size else encoder.spec.size or DEFAULT_SIZE
-        known = (Framing.from_json(recording["framing"]) for recording in encoder.recordings)
+        known = (recording.framing for recording in recordings_of(encoder))
         framing = Framing(frame_size, next((f.crop for f in known if f.fits(frame_size)), Box()), size)
         spec = PolicySpec(
             framing, HORIZON_ROW, ["steering", "throttle"], [0, 0], [1.0, 1.0], 0, True, "stacked", [], 1 / fps

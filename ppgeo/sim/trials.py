@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from ppgeo.datasets.trial_logs import read_laps
-from ppgeo.files import StrPath, new_file
+from ppgeo.files import StrPath, as_paths
+from ppgeo.options import checked
+from ppgeo.outputs.file import output_file
 from ppgeo.sim.config import TrialConfig
 from ppgeo.sim.trial_figures import lap_figures, without_courtesy
 from ppgeo.stored import Json
@@ -12,11 +15,19 @@ from ppgeo.viz.pages import write_page
 from ppgeo.viz.route_map import EVENT_LAYERS, draw_route
 
 
+@checked
 def trial(
     logs: StrPath | Sequence[StrPath], out: StrPath, config: TrialConfig = TrialConfig(), overwrite: bool = False
 ) -> Json:
     """Writes an HTML page, and returns its table: a row for each model, over all its laps."""
-    path, by_model = new_file(out, (".html", ".htm"), overwrite), defaultdict(list)
+    paths = as_paths(logs)
+    with output_file(out, (".html", ".htm"), paths, overwrite) as path:
+        table = _write_report(paths, path, config)
+    return {"out": str(out), "table": table}
+
+
+def _write_report(logs: Sequence[Path], path: Path, config: TrialConfig) -> list[Json]:
+    by_model = defaultdict(list)
     for lap in read_laps(logs, config.columns):
         by_model[lap.model].append(without_courtesy(lap) if config.skip_courtesy else lap)
     table = [{"model": model} | lap_figures(laps) for model, laps in by_model.items()]
@@ -28,4 +39,4 @@ def trial(
         maps={model: route for model, laps in by_model.items() if (route := draw_route(laps))},
         config=config,
     )
-    return {"out": str(path), "table": table}
+    return table

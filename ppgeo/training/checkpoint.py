@@ -65,8 +65,7 @@ def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, aver
         for name, tensor in stored.under("optimizer.", file.tensors).items():
             index, slot = name.split(".")
             parameter = parameters[int(index)]
-            # A copy, as Windows cannot replace a file while one of its tensors is still mapped.
-            optimizer.state[parameter][slot] = tensor.to(parameter.device, copy=True)
+            optimizer.state[parameter][slot] = tensor.to(parameter.device)
         return State(**file.description["state"])
 
 

@@ -1,7 +1,6 @@
 """Run folders: who may write to one, and when a command continues it."""
 
 import secrets
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,8 +11,11 @@ from accelerate.utils import DistributedDataParallelKwargs, broadcast_object_lis
 
 from ppgeo import stored
 from ppgeo.errors import UserError, require
-from ppgeo.files import LOCK_NAME, StrPath, locked, require_ours_or_empty
 from ppgeo.hardware import mixed_precision
+from ppgeo.outputs.folder import output_folder
+from ppgeo.outputs.inputs import Inputs
+from ppgeo.outputs.layouts import run_layout
+from ppgeo.outputs.lock import LOCK_NAME
 
 SHARING_SECONDS = 10
 """How long a network file system may take to show a new file."""
@@ -25,28 +27,30 @@ def start_accelerator() -> Accelerator:
 
 
 @contextmanager
-def claim(folder: Path, settings: dict[str, stored.Json], overwrite: bool, *sources: StrPath | None) -> Iterator[None]:
-    """Holds `folder` for training the stages in `settings`. A stage that was begun must have had the same ones."""
-    require(
-        not any(source and Path(source).resolve().is_relative_to(folder.resolve()) for source in sources),
-        f"{folder}: holds the model to start from; write the new run to another folder",
-    )
+def claim(folder: Path, settings: dict[str, stored.Json], inputs: Inputs, overwrite: bool) -> Iterator[Path]:
+    """Hold the run `folder` for training the stages in `settings`, and yield the folder to train them in.
+
+    See `output_folder`. Unless it is overwritten, a stage that was begun must have had the same settings.
+    """
+    accelerator = start_accelerator()
     with ExitStack() as stack:
-        complaint = [""]
-        if start_accelerator().is_main_process:
+        work = folder
+        complaint = ""
+        if accelerator.is_main_process:
             try:
-                require_ours_or_empty(folder, stored.RUN_NAME)
-                stack.enter_context(locked(folder))
-                _record(folder, settings, overwrite)
+                work = stack.enter_context(_opened(folder, settings, inputs, overwrite))
             except UserError as error:
-                complaint = [str(error)]
-        require(not broadcast_object_list(complaint)[0], complaint[0])
-        if start_accelerator().num_processes == 1:
-            yield
+                complaint = str(error)
+        complaint, work_name = broadcast_object_list([complaint, work.relative_to(folder).name])
+        require(not complaint, complaint)
+        work = folder / work_name
+        if accelerator.num_processes == 1:
+            yield work
             return
         _require_shared(folder)
         try:
-            yield
+            yield work
+            accelerator.wait_for_everyone()  # No rank may still be reading when a replacement is moved.
         except RuntimeError as error:  # All that the process groups raise.
             if not any(sign in str(error) for sign in ("by peer", "Broken pipe", "remote process exited")):
                 raise
@@ -69,21 +73,28 @@ def _require_shared(folder: Path) -> None:
     require(all(seen), f"{folder}: is not the same folder on every machine; put the run on a shared file system")
 
 
-def _record(folder: Path, settings: dict[str, stored.Json], overwrite: bool) -> None:
-    path = folder / stored.RUN_NAME
-    with stored.reading(path):
-        begun = dict(stored.read_json(path, "run")["settings"]) if path.exists() else {}
-        if overwrite:
-            # Later stages were built on the ones being replaced.
-            replaced = len(stored.STAGES) if "policy" in settings else max(map(stored.STAGES.index, settings)) + 1
-            for stage in stored.STAGES[:replaced]:
-                begun.pop(stage, None)
-                if (folder / stage).exists():
-                    shutil.rmtree(folder / stage)
+@contextmanager
+def _opened(folder: Path, settings: dict[str, stored.Json], inputs: Inputs, overwrite: bool) -> Iterator[Path]:
+    # Later stages were built on the ones being replaced, and a policy replaces any other kind of run.
+    earliest = len(stored.STAGES) - 1 if "policy" in settings else max(map(stored.STAGES.index, settings))
+    replaced = stored.STAGES[: earliest + 1]
+    with output_folder(folder, run_layout(*replaced), inputs, overwrite, settings) as work:
+        begun = _begun_stages(folder / stored.RUN_NAME)
+        kept = {stage: old for stage, old in begun.items() if not (overwrite and stage in replaced)}
         require(
-            not begun or ("policy" in begun) == ("policy" in settings),
+            not kept or ("policy" in kept) == ("policy" in settings),
             f"{folder}: holds another kind of run; choose a new folder, or pass --overwrite to replace it",
         )
-        for stage in (stage for stage in settings if stage in begun and any((folder / stage).rglob("*.safetensors"))):
-            stored.require_same(begun[stage], settings[stage], folder)
-    stored.write_json(path, "run", {"settings": begun | settings})
+        for stage in settings:
+            if stage in kept and any((folder / stage).rglob("*.safetensors")):
+                stored.require_same(kept[stage], settings[stage], folder)
+        stored.write_json(work / stored.RUN_NAME, "run", {"settings": kept | settings})
+        yield work
+
+
+def _begun_stages(path: Path) -> dict[str, stored.Json]:
+    if not path.exists():
+        return {}
+    content = stored.read_json(path, "run")
+    with stored.reading(path):
+        return {stage: dict(settings) for stage, settings in content["settings"].items()}

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from ppgeo.datasets.arrays import Array
@@ -61,4 +62,25 @@ def save_routes(routes: Mapping[str, Array], path: Path) -> None:
     axes.axis("equal")
     axes.grid(alpha=0.3)
     axes.legend()
+    save_figure(figure, path)
+
+
+def save_steering(curves: Mapping[str, Array], times: Array, joined: Array, path: Path) -> None:
+    """Draw steering against time, with the gaps closed up and the lines broken there.
+
+    Args:
+        curves: Steering (N,) in the log's units, by name.
+        times: Seconds (N,).
+        joined: False where a gap separates two frames, (N - 1,).
+        path: A PNG file.
+    """
+    seconds = np.append(0, np.cumsum(np.diff(times) * joined))
+    gaps = np.flatnonzero(~joined) + 1
+    figure = Figure((12, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for name, steering in curves.items():
+        axes.plot(np.insert(seconds, gaps, np.nan), np.insert(steering, gaps, np.nan), label=name, linewidth=1)
+    axes.set(xlabel="seconds of labelled driving", ylabel="steering, in the log's units")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="upper right")
     save_figure(figure, path)

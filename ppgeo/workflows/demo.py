@@ -7,10 +7,13 @@ from ppgeo import stored
 from ppgeo.datasets.ingest.config import IngestConfig
 from ppgeo.datasets.synthetic import SyntheticDrive
 from ppgeo.errors import require
-from ppgeo.files import StrPath, require_ours_or_empty
+from ppgeo.files import StrPath
 from ppgeo.finetune.config import FinetuneConfig
 from ppgeo.finetune.fit import run_finetuning
 from ppgeo.finetune.replaying import replay
+from ppgeo.options import checked
+from ppgeo.outputs.folder import output_folder
+from ppgeo.outputs.layouts import DEMO
 from ppgeo.pretrain.config import PretrainConfig
 from ppgeo.pretrain.stages import run_pretraining
 from ppgeo.workflows.evaluation import evaluate
@@ -19,16 +22,35 @@ from ppgeo.workflows.ingestion import ingest
 from ppgeo.workflows.preview import predict_depth
 
 log = logging.getLogger(__name__)
-MARKER_NAME = "demo.json"
+_FILES = {
+    "ingest_report": "shards/report.html",
+    "stage_1_curves": "run/geometry/curves.png",
+    "stage_2_curves": "run/motion/curves.png",
+    "depth_picture": "depth.png",
+    "replay": "replay.mp4",
+    "policy": "policy",
+    "encoder": "encoder.safetensors",
+}
 
 
+@checked
 def run_demo(out: StrPath = "ppgeo-demo", minutes: float = 2.0, overwrite: bool = False) -> stored.Json:
     """Pretrains for `minutes`. Returns the policy's error on an unseen road, and the files made."""
-    folder, pretraining = Path(out), PretrainConfig(encoder="resnet18", minutes=minutes)
-    require_ours_or_empty(folder, MARKER_NAME)
-    done = (folder / MARKER_NAME).exists() and stored.read_json(folder / MARKER_NAME, "run").get("files")
-    require(overwrite or not done, f"{folder}: holds an earlier demo; pass --overwrite to replace it")
-    stored.write_json(folder / MARKER_NAME, "run", {})
+    pretraining = PretrainConfig(encoder="resnet18", minutes=minutes)
+    with output_folder(out, DEMO, [], overwrite, minutes) as folder:
+        marker = folder / DEMO.marker
+        done = marker.exists() and stored.read_json(marker, "run").get("files")
+        require(overwrite or not done, f"{out}: holds an earlier demo; pass --overwrite to replace it")
+        stored.write_json(marker, "run", {})
+        result = {
+            "steering_rmse_on_an_unseen_road": _run_commands(folder, pretraining),
+            "files": {name: str(Path(out, file)) for name, file in _FILES.items()},
+        }
+        stored.write_json(marker, "run", result)
+    return result
+
+
+def _run_commands(folder: Path, pretraining: PretrainConfig) -> stored.Json:
     shards, run, encoder, policy = (folder / name for name in ("shards", "run", "encoder.safetensors", "policy"))
 
     log.info("Rendering two drives")
@@ -37,11 +59,11 @@ def run_demo(out: StrPath = "ppgeo-demo", minutes: float = 2.0, overwrite: bool 
         SyntheticDrive(15, seed=1).write(folder / "unseen.mp4"),
     )
     log.info("$ ppgeo ingest %s --out %s --size 64x128", drive, shards)
-    ingested = ingest(drive, shards, IngestConfig(size="64x128"), overwrite=True)
-    log.info("$ ppgeo pretrain %s --out %s --encoder resnet18 --minutes %g", shards, run, minutes)
+    ingest(drive, shards, IngestConfig(size="64x128"), overwrite=True)
+    log.info("$ ppgeo pretrain %s --out %s --encoder resnet18 --minutes %g", shards, run, pretraining.minutes)
     run_pretraining(shards, run, pretraining, overwrite=True)
     log.info("$ ppgeo depth %s %s --out %s", run, unseen, folder / "depth.png")
-    depth = predict_depth(run, unseen, folder / "depth.png", overwrite=True)
+    predict_depth(run, unseen, folder / "depth.png", overwrite=True)
     log.info("$ ppgeo export %s --out %s", run, encoder)
     export(run, encoder, overwrite=True)
     log.info("$ ppgeo finetune %s --encoder %s --out %s", drive, encoder, policy)
@@ -49,22 +71,6 @@ def run_demo(out: StrPath = "ppgeo-demo", minutes: float = 2.0, overwrite: bool 
     log.info("$ ppgeo evaluate %s %s", policy, unseen)
     scores = evaluate(policy, unseen)
     log.info("$ ppgeo replay %s %s --out %s", policy, unseen, folder / "replay.mp4")
-    replayed = replay(policy, unseen, folder / "replay.mp4", depth=run, overwrite=True)
+    replay(policy, unseen, folder / "replay.mp4", depth=run, overwrite=True)
 
-    result = {
-        "steering_rmse_on_an_unseen_road": {
-            "policy": scores["steering"]["rmse"],
-            "constant": scores["constant"]["rmse"],
-        },
-        "files": {
-            "ingest_report": ingested["report"],
-            "stage_1_curves": str(run / "geometry" / "curves.png"),
-            "stage_2_curves": str(run / "motion" / "curves.png"),
-            "depth_picture": depth["out"],
-            "replay": replayed["out"],
-            "policy": str(policy),
-            "encoder": str(encoder),
-        },
-    }
-    stored.write_json(folder / MARKER_NAME, "run", result)
-    return result
+    return {"policy": scores["steering"]["rmse"], "constant": scores["constant"]["rmse"]}

@@ -14,10 +14,12 @@ from ppgeo.depth.metrics import depth_metrics, scored_pixels
 from ppgeo.depth.predict import DepthPredictor
 from ppgeo.encoders.models import read_model
 from ppgeo.errors import UserError, require
-from ppgeo.files import StrPath, existing, new_file
+from ppgeo.files import StrPath, existing
 from ppgeo.finetune.driver import TorchDriver
 from ppgeo.finetune.policy import Policy
 from ppgeo.finetune.scoring import score_policy
+from ppgeo.options import checked
+from ppgeo.outputs.file import output_file
 from ppgeo.pose.metrics import align, odometry_metrics, positions, to_steps
 from ppgeo.progress import progress
 from ppgeo.stored import Json
@@ -26,23 +28,33 @@ from ppgeo.workflows.evaluation_config import EvaluateConfig
 from ppgeo.workflows.odometry import estimate_motion
 
 
+@checked
 def evaluate(
     source: StrPath, data: StrPath, config: EvaluateConfig = EvaluateConfig(), overwrite: bool = False
 ) -> Json:
     """Steering for a policy; depth or odometry for a geometry model. Trivial baselines stand beside each."""
-    folder, model = existing(data), read_model(source)
+    folder = existing(data)
+    if config.plot is None:
+        return _evaluate(source, folder, config, None)
+    with output_file(config.plot, (".png",), [source, folder, config.split], overwrite) as plot:
+        return _evaluate(source, folder, config, plot) | {"plot": str(config.plot)}
+
+
+def _evaluate(source: StrPath, folder: Path, config: EvaluateConfig, plot: Path | None) -> Json:
+    model = read_model(source)
     if model.description.get("kind") == "policy":
         driver = TorchDriver(Policy.from_model(model))
         drives = read_drives(folder, config.columns, for_training=False, state=list(driver.spec.state))
-        return score_policy(driver, drives, config.tolerance)
+        return score_policy(driver, drives, config.tolerance, plot)
     truths = read_kitti_split(folder, config.split) if config.split else find_depth_maps(folder)
     poses = find_poses(folder)
     require(
         truths or poses,
         f"{folder}: has no 16-bit depth maps and no poses.txt; for steering, {source} must be a fine-tuned policy",
     )
+    require(poses or not plot, f"--plot: {folder} has no poses.txt, so there is no route to draw; see `ppgeo depth`")
     result = _score_depth(source, truths, config) if truths else {}
-    return result | (_score_odometry(source, folder, poses, config, overwrite) if poses else {})
+    return result | (_score_odometry(source, folder, poses, config, plot) if poses else {})
 
 
 def _score_depth(source: StrPath, truths: list[DepthTruth], config: EvaluateConfig) -> Json:
@@ -79,8 +91,7 @@ def _score_depth(source: StrPath, truths: list[DepthTruth], config: EvaluateConf
     return result | ({"predicted_over_true_scale": float(np.median(scales))} if config.camera_height else {})
 
 
-def _score_odometry(source: StrPath, folder: Path, poses_file: Path, config: EvaluateConfig, overwrite: bool) -> Json:
-    plot = new_file(config.plot, (".png",), overwrite) if config.plot else None
+def _score_odometry(source: StrPath, folder: Path, poses_file: Path, config: EvaluateConfig, plot: Path | None) -> Json:
     poses = read_poses(poses_file)
     model, footage = read_model(source, "geometry"), open_footage(folder)
     odometry = estimate_motion(model, footage, camera=config.camera)

@@ -1,11 +1,13 @@
-from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic.dataclasses import dataclass
+
 from ppgeo.errors import require_positive
+from ppgeo.options import Config, NumbersText
 
 
 @dataclass(frozen=True)
-class EvaluateConfig:
+class EvaluateConfig(Config):
     tolerance: float | None = None
     """Steering: the error that still counts as right, in the log's units. Default: a quarter of the labels' spread."""
     columns: tuple[str, ...] = ()
@@ -14,10 +16,10 @@ class EvaluateConfig:
     """Depth on KITTI raw: a list of frames, as `FOLDER NUMBER l` on each line."""
     camera_height: float | None = None
     """Depth: metres above the road, to score the metric scale too."""
-    camera: str | None = None
+    camera: NumbersText | None = None
     """Depth and odometry: FX,FY,CX,CY in pixels of the raw frames. Default: estimated."""
     plot: Path | None = None
-    """Odometry: a .png file for the trajectory."""
+    """A .png file in which to draw the steering, or for odometry the route."""
 
     def __post_init__(self) -> None:
         require_positive(self, "tolerance", "camera_height")

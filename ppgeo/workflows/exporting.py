@@ -16,24 +16,32 @@ from ppgeo.encoders.models import read_model
 from ppgeo.encoders.onnx_file import export_onnx
 from ppgeo.encoders.sources import encoder_of, is_named, load_encoder
 from ppgeo.errors import require
-from ppgeo.files import StrPath, new_file
+from ppgeo.files import StrPath
 from ppgeo.finetune.policy import Policy
 from ppgeo.finetune.raw import RawPolicy
+from ppgeo.finetune.scoring import warn_if_worse_than_constant
+from ppgeo.options import SizeText, checked
+from ppgeo.outputs.file import output_file
 
 Part = Literal["encoder", "depth", "policy"]
 
 
+@checked
 def export(
     source: StrPath,
     out: StrPath,
     gray: bool = False,
     part: Part | None = None,
-    size: str | None = None,
+    size: SizeText | None = None,
     overwrite: bool = False,
 ) -> stored.Json:
     """Writes `part` of `source`: by default its policy if it is one, else its encoder."""
-    path = new_file(out, (".safetensors", ".pt", ".pth", ".onnx"), overwrite)
     shape = parse_size(size) if size else None
+    with output_file(out, (".safetensors", ".pt", ".pth", ".onnx"), [source], overwrite) as path:
+        return {"out": str(out)} | _export(source, path, gray, part, shape)
+
+
+def _export(source: StrPath, path: Path, gray: bool, part: Part | None, shape: tuple[int, int] | None) -> stored.Json:
     if is_named(source):
         require(part in (None, "encoder"), f"{source}: is only an encoder")
         return _export_encoder(load_encoder(source, gray), path, shape)
@@ -46,13 +54,13 @@ def export(
         path.suffix.lower() in (".safetensors", ".onnx"),
         f"{path}: a {part} is exported as .safetensors or .onnx; see also --part",
     )
-    return {"out": str(path), "part": part} | (
+    return {"part": part} | (
         _export_depth(model, path, gray, shape) if part == "depth" else _export_policy(model, path, gray)
     )
 
 
 def _export_encoder(encoder: Encoder, path: Path, size: tuple[int, int] | None) -> stored.Json:
-    result = {"out": str(path), "part": "encoder", "channels": encoder.spec.channels} | asdict(encoder.spec)
+    result = {"part": "encoder", "channels": encoder.spec.channels} | asdict(encoder.spec)
     del result["border_bias"]
     if path.suffix.lower() == ".onnx":
         example = torch.rand(1, encoder.spec.channels, *(size or encoder.spec.size or DEFAULT_SIZE))
@@ -89,11 +97,14 @@ def _export_policy(model: stored.TensorFile, path: Path, gray: bool) -> stored.J
     )
     result: stored.Json = {"outputs": policy.spec.results, "frame_size": policy.spec.framing.frame_size}
     result |= {"state": list(policy.spec.state)} if policy.spec.state else {}
+    about = policy.describe() | {"validation": model.description.get("validation", {})}
+    with stored.reading(model.path):
+        result |= warn_if_worse_than_constant(model.path, about["validation"])
     if path.suffix.lower() == ".onnx":
         raw = RawPolicy(policy)
         inputs = raw.examples()
         outputs = ["commands", *["next_memory"] * ("memory" in inputs)]
         result["inputs"] = {name: list(example.shape) for name, example in inputs.items()}
-        return result | {"difference": export_onnx(raw, inputs, outputs, policy.describe(), path)}
-    stored.write_tensors(path, "model", policy.describe(), policy.state_dict())
+        return result | {"difference": export_onnx(raw, inputs, outputs, about, path)}
+    stored.write_tensors(path, "model", about, policy.state_dict())
     return result

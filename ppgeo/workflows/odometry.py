@@ -20,8 +20,10 @@ from ppgeo.depth.network import DepthNet, inverse_depth
 from ppgeo.encoders.inference import Inference
 from ppgeo.encoders.models import read_model
 from ppgeo.errors import require
-from ppgeo.files import StrPath, new_file, write_csv
+from ppgeo.files import StrPath, write_csv
 from ppgeo.hardware import to_float
+from ppgeo.options import NumbersText, checked
+from ppgeo.outputs.file import output_file
 from ppgeo.pose.camera import view_units
 from ppgeo.pose.guidance import guided_motion, solve_distance, unit_motion
 from ppgeo.pose.network import MotionNet
@@ -41,20 +43,22 @@ class Odometry:
     view: View
 
 
+@checked
 def predict_odometry(
     source: StrPath,
     frames: StrPath,
     out: StrPath,
-    crop: str | None = None,
-    camera: str | None = None,
+    crop: NumbersText | None = None,
+    camera: NumbersText | None = None,
     network_only: bool = False,
     overwrite: bool = False,
 ) -> stored.Json:
     """Writes the camera's motion from each frame to the next as a CSV."""
-    path, footage = new_file(out, (".csv",), overwrite), open_footage(frames)
-    odometry = estimate_motion(read_model(source, "geometry"), footage, crop, camera, network_only)
-    write_csv(path, COLUMNS, np.column_stack([odometry.times[:-1], odometry.motions]).tolist())
-    return {"out": str(path), "rows": len(odometry.motions), "translation_unit": "relative"}
+    footage = open_footage(frames)
+    with output_file(out, (".csv",), [source, frames, footage.path], overwrite) as path:
+        odometry = estimate_motion(read_model(source, "geometry"), footage, crop, camera, network_only)
+        write_csv(path, COLUMNS, np.column_stack([odometry.times[:-1], odometry.motions]).tolist())
+    return {"out": str(out), "rows": len(odometry.motions), "translation_unit": "relative"}
 
 
 def estimate_motion(

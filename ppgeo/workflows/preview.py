@@ -13,7 +13,9 @@ from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.writer import write_video
 from ppgeo.datasets.spool import Spool
 from ppgeo.depth.predict import DepthPredictor
-from ppgeo.files import StrPath, atomic, new_file
+from ppgeo.files import StrPath, atomic
+from ppgeo.options import NumbersText, checked
+from ppgeo.outputs.file import output_file
 from ppgeo.progress import counter
 from ppgeo.stored import Json
 from ppgeo.viz.depth import SteadyColours
@@ -22,20 +24,23 @@ PREVIEW_WIDTH = 640
 PICTURE_ROWS = 6
 
 
+@checked
 def predict_depth(
     source: StrPath,
     frames: StrPath,
     out: StrPath,
-    crop: str | None = None,
-    camera: str | None = None,
+    crop: NumbersText | None = None,
+    camera: NumbersText | None = None,
     camera_height: float | None = None,
     overwrite: bool = False,
 ) -> Json:
     """Writes a preview (`.png`, `.mp4`) or the depth itself (`.npz`)."""
-    path = new_file(out, (".png", ".mp4", ".npz"), overwrite)
-    predictor = DepthPredictor.load(source, open_footage(frames), crop, camera, camera_height)
-    write = {".png": _write_picture, ".mp4": _write_movie, ".npz": _write_arrays}[path.suffix.lower()]
-    return {"out": str(path), "frames": write(predictor, path), "unit": predictor.unit}
+    footage = open_footage(frames)
+    writers = {".png": _write_picture, ".mp4": _write_movie, ".npz": _write_arrays}
+    with output_file(out, writers, [source, frames, *footage.files()], overwrite) as path:
+        predictor = DepthPredictor.load(source, footage, crop, camera, camera_height)
+        count = writers[path.suffix.lower()](predictor, path)
+    return {"out": str(out), "frames": count, "unit": predictor.unit}
 
 
 def _depths(predictor: DepthPredictor, width: int | None = None) -> Iterator[tuple[Frame, Array]]:

@@ -19,7 +19,6 @@ from ppgeo.finetune.course import choose_view, prepare
 from ppgeo.finetune.frames import LabelledFrames
 from ppgeo.finetune.raw import RawPolicy
 from ppgeo.finetune.splits import hold_out, take_blocks
-from ppgeo.finetune.steering import straight_value
 from ppgeo.viz.saliency import eigen_cam
 
 
@@ -67,11 +66,6 @@ def test_a_camera_moved_right_sees_the_road_move_left_and_steers_left():
     labels, shift = torch.tensor([[1500.0, 7], [1500, 7], [1600, 7]]), torch.tensor([0.1, 0.1, 0])
     found = corrected(labels, shift, torch.tensor([False, True, True]), straight=1500, leftwards=-100)
     assert found.tolist() == [[1475, 7], [1525, 7], [1400, 7]]
-
-
-def test_straight_ahead_need_not_be_zero():
-    wave = np.sin(np.linspace(0, 20 * np.pi, 501))
-    assert [straight_value(v) for v in (wave + 0.3, 1500 + 300 * wave, wave.clip(0))] == pytest.approx([0, 1500, 0])
 
 
 @pytest.mark.parametrize("freeze", ["frozen", "partial", "unfrozen"])

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import ppgeo
 from ppgeo import stored
+from ppgeo.finetune.fit import StartingPoint
 from ppgeo.finetune.fleet import coordination, roster, weights
 from ppgeo.finetune.fleet.vehicle import Vehicle
 
@@ -43,7 +44,7 @@ class ScriptedVehicle:
     def answer(self, request):
         task = json.loads(request["order"]["json"])["task"]
         self.tasks.append(task)
-        scores = {"loss": self.value, "steering_rmse": self.value, "validation-examples": 10}
+        scores = {"loss": self.value, "steering_rmse": self.value, "constant_rmse": 1.0, "validation-examples": 10}
         figures = REPORT if task == "prepare" else scores
         reply = RecordDict({"metrics": MetricRecord(figures | {"num-examples": self.frames})})
         if task == "train":
@@ -85,7 +86,7 @@ def run_fleet(tmp_path, monkeypatch):
         config = ppgeo.FederateConfig(rounds=rounds)
         encoder = ppgeo.load_encoder("random:small_cnn")
         present = roster.Roster(ScriptedGrid(vehicles), config.timeout, lambda: None)
-        state = coordination._Fleet(present, encoder, None, config, tmp_path).run()
+        state = coordination._Fleet(present, StartingPoint(encoder, None, None), config, tmp_path).run()
         head = stored.under("head.", stored.read_tensors(tmp_path / "last.safetensors", "model").tensors)
         return state.history, torch.cat([t.flatten() for t in head.values() if t.is_floating_point()]).numpy()
 

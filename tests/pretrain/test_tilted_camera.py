@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppgeo
+from ppgeo import stored
 from ppgeo.datasets.clips import Clips
 from ppgeo.datasets.footage.video import Video
 from ppgeo.datasets.framing import Box, Camera
@@ -19,7 +20,7 @@ from ppgeo.datasets.manifest import Manifest
 from ppgeo.datasets.shards import Shards
 from ppgeo.datasets.synthetic import SyntheticDrive
 from ppgeo.datasets.travel import TravelPoint
-from ppgeo.datasets.view import view_for
+from ppgeo.datasets.view import TrainingRecording, view_for
 from ppgeo.depth.network import MAX_DEPTH, MIN_DEPTH
 from ppgeo.depth.predict import DepthPredictor
 from ppgeo.pretrain.flips import flip_some
@@ -119,7 +120,9 @@ def test_a_model_knows_the_horizon_of_a_still_frame(tmp_path, level, recording):
     geometry, _ = Start(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
     image, depth = tilted(level, 0)
     still = Video(save_video(tmp_path / "still.mp4", [image]))
-    view = view_for(still, (64, 128), geometry.describe([recording])["recordings"])
+    view = view_for(
+        still, (64, 128), stored.load(list[TrainingRecording], geometry.describe([recording])["recordings"], "model")
+    )
     assert astuple(view.travel.uncropped(view.framing.crop)) == pytest.approx(TRAVEL, abs=0.015)
 
     true = view.framing.apply(depth)
@@ -133,7 +136,9 @@ def test_a_model_knows_the_horizon_of_a_still_frame(tmp_path, level, recording):
 def test_another_drive_is_recognised_by_its_point_of_travel(folder, recording):
     geometry, _ = Start(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
     (known,) = geometry.describe([recording])["recordings"]
-    view = view_for(Video(folder / "a.mp4"), (64, 128), [known | {"id": "another"}])
+    view = view_for(
+        Video(folder / "a.mp4"), (64, 128), [stored.load(TrainingRecording, known | {"id": "another"}, "model")]
+    )
     assert astuple(view.camera) == pytest.approx(astuple(recording.camera))
 
 

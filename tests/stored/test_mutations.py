@@ -120,7 +120,9 @@ def test_a_damaged_manifest_is_refused_or_still_describes_the_frames(own, intact
         except ppgeo.UserError as error:
             assert "shards" in str(error)
             return
-    json.dumps(shards.fingerprint())
+    (recording,) = shards.recordings
+    assert recording.frames_kept == shards.first_frames[-1] and 0 < recording.gap < np.inf
+    assert recording.framing.apply(FRAME).shape == intact["frames"].shape[2:]
     if len(clips := Clips(shards, 2)):
         batch = clips.read([0])
         assert torch.equal(batch["frames"], intact["frames"][:1]) and batch["camera"].isfinite().all()
@@ -181,9 +183,31 @@ def test_a_damaged_run_is_refused_or_found_finished(own, name, data):
     folder, options = own
     call = ("finetune", folder / "clip.mp4", "--out", folder / "policy", *options)
     expected = outcome(*call)
+    assert expected["steps"]
+    model = (folder / "policy/policy/best.safetensors").read_bytes()
     change = data.draw(field_changes() | byte_changes() if name == "run.json" else byte_changes(within=3000))
     with changed(folder / "policy" / name, change):
         assert outcome(*call) in (None, expected)
+    assert outcome(*call) == expected and (folder / "policy/policy/best.safetensors").read_bytes() == model
+
+
+def test_a_changed_setting_is_refused_and_a_note_is_not(own):
+    folder, options = own
+    call = ("finetune", folder / "clip.mp4", "--out", folder / "policy", *options)
+    with changed(folder / "policy/run.json", lambda text: text.replace(b'"l1"', b'"l2"')):
+        assert outcome(*call) is None
+    with changed(folder / "policy/run.json", lambda text: text.replace(b"{", b'{"note": "wet road",', 1)):
+        assert outcome(*call)["steps"]
+
+
+@pytest.mark.parametrize("network", ["finetune.heads.Mlp", "encoders.encoder.Encoder"])
+def test_a_bug_in_a_constructor_is_not_blamed_on_the_file(own, monkeypatch, network):
+    def broken(*_):
+        raise TypeError("a bug")
+
+    monkeypatch.setattr(f"ppgeo.{network}.__init__", broken)
+    with pytest.raises(TypeError, match="a bug"):
+        ppgeo.load_policy(own[0] / "policy")
 
 
 def test_a_newer_format_is_refused(tmp_path, shards, refusal):

@@ -11,7 +11,6 @@ from safetensors.torch import load_file
 
 import ppgeo
 from ppgeo.errors import UserError
-from ppgeo.files import locked
 from ppgeo.training.loop import synchronise_batchnorm, train
 from ppgeo.training.optimizer import AdamW
 from ppgeo.training.order import SampleOrder, Samples
@@ -102,11 +101,6 @@ def test_validation_counts_each_sample_once_and_stops_a_stale_run(tmp_path):
     state = train(Toy(lambda call, x: x + call), SAMPLES, SAMPLES, plan, tmp_path)
     assert state.best["mean"] == pytest.approx(IMAGES.mean().item(), abs=1e-6)
     assert state.step == state.best["step"] + 4 < plan.steps
-
-
-def test_a_folder_has_one_writer(tmp_path):
-    with locked(tmp_path), pytest.raises(UserError, match="another process"), locked(tmp_path):
-        pass
 
 
 @pytest.mark.parametrize("freeze", ["frozen", "partial", "unfrozen"])

@@ -118,7 +118,7 @@ def test_an_export_carries_its_preprocessing(tmp_path, run, command):
     with safe_open(tmp_path / "a.safetensors", "pt") as file:
         about = json.loads(file.metadata()["ppgeo"])
         assert file.get_tensor("conv1.weight").shape[1] == 1
-    assert about["version"] == 2 and about["recordings"][0]["framing"]["frame_size"] == [144, 256]
+    assert about["version"] == 3 and about["recordings"][0]["framing"]["frame_size"] == [144, 256]
     assert [about["encoder"][key] for key in ("mean", "std", "size")] == [[0.45], [0.225], [64, 128]]
 
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ppgeo.datasets.arrays import Image, Size
-from ppgeo.datasets.framing import MAX_SIDE
-from ppgeo.datasets.images import size_of
+from ppgeo.datasets.images import check_size, size_of
 from ppgeo.errors import require
 
 
@@ -60,10 +59,7 @@ class Footage(ABC):
         return digest.hexdigest()[:16]
 
     def check_size(self, size: Size) -> None:
-        require(
-            max(size) <= MAX_SIDE,
-            f"{self.name}: is {size[1]}x{size[0]} pixels; the limit is {MAX_SIDE} on each side",
-        )
+        check_size(size, self.name)
 
 
 class Sampler:

@@ -1,17 +1,18 @@
-from dataclasses import dataclass
+from pydantic.dataclasses import dataclass
 
 from ppgeo.errors import require
+from ppgeo.options import Config, NumbersText, SizeText
 
 
 @dataclass(frozen=True)
-class IngestConfig:
-    size: str = "160x320"
+class IngestConfig(Config):
+    size: SizeText = "160x320"
     """HEIGHTxWIDTH of the stored frames, and so of the networks' input."""
-    crop: str | None = None
+    crop: NumbersText | None = None
     """TOP,BOTTOM,LEFT,RIGHT to cut away, in pixels or as shares below 1. Default: found around the horizon."""
     fps: float | None = None
     """Frames to keep per second. Default: chosen for each recording from its motion."""
-    camera: str | None = None
+    camera: NumbersText | None = None
     """FX,FY,CX,CY in pixels of the raw frames. Default: estimated."""
     topic: str | None = None
     """The camera topic of ROS bags. Default: all of them."""

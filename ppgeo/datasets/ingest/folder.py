@@ -1,22 +1,29 @@
 """Many recordings into one shards folder: in parallel, resumably, and adding to what is there."""
 
+import logging
 import os
-import shutil
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ppgeo import stored
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.framing import parse_size
 from ppgeo.datasets.ingest.config import IngestConfig
+from ppgeo.datasets.ingest.copies import superseded
 from ppgeo.datasets.ingest.recording import RECORD_NAME, ingest_recording
 from ppgeo.datasets.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES, Manifest, Recording, recording_folder
 from ppgeo.errors import UserError, first_line, require
+from ppgeo.outputs.folder import remove_files
+from ppgeo.outputs.layouts import SHARDS, recording_files
 from ppgeo.progress import counter
 
+log = logging.getLogger(__name__)
+
 REPORT_NAME = "report.html"
+ALREADY_THERE = "its footage is already there, in"
 
 
 @dataclass(frozen=True)
@@ -65,9 +72,7 @@ def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -
         record = recording_folder(folder, identifier) / RECORD_NAME
         try:
             if record.exists():
-                content = stored.read_json(record, "shards")
-                with stored.reading(record):
-                    done = Recording.from_json(stored.unstamped(content))
+                done = stored.load(Recording, stored.read_json(record, "shards"), record)
                 if done.options == options and done.frames_kept:
                     return done
             return ingest_recording(wanted[identifier], identifier, folder, config, pulse)
@@ -85,20 +90,23 @@ def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -
             stop.set()
     read = [result for result in results if isinstance(result, Recording)]
     usable, unusable = [r for r in read if r.frames_kept], [r for r in read if not r.frames_kept]
-    manifest = manifest.extended(usable, folder)
+    repeats = superseded(manifest.recordings, usable, folder)
+    dropped = {recording.id for recording, _ in repeats}
+    kept = [recording for recording in manifest.recordings if recording.id not in dropped]
+    added = [recording for recording in usable if recording.id not in dropped]
+    manifest = replace(manifest, recordings=kept).extended(added, folder)
     manifest.write(folder)
-    problems = (
-        unreadable + [result for result in results if isinstance(result, str)] + [_why_unusable(r) for r in unusable]
-    )
-    return Ingested(manifest, len(usable), len(usable) + len(wanted) - len(pending), unusable, problems)
-
-
-def clear_folder(folder: Path) -> None:
-    """Removes what ingest wrote there, and nothing else."""
-    if (folder / "recordings").exists():
-        shutil.rmtree(folder / "recordings")
-    for path in [*folder.glob("[0-9a-f]" * 16 + "-????.tar"), folder / REPORT_NAME, folder / MANIFEST_NAME]:
-        path.unlink(missing_ok=True)
+    problems = unreadable + [result for result in results if isinstance(result, str)]
+    problems += [_why_unusable(recording) for recording in unusable]
+    for recording, other in repeats:
+        if recording.id in known:
+            log.info("%s: takes the place of the %s that was ingested before", other.name, recording.name)
+        else:
+            problems.append(f"{recording.name}: {ALREADY_THERE} {other.name}")
+    if dropped:
+        pattern = re.compile(recording_files(f"({'|'.join(dropped)})"))
+        remove_files(folder, filter(pattern.fullmatch, SHARDS.own_files(folder)))
+    return Ingested(manifest, len(added), len(usable) + len(wanted) - len(pending), unusable, problems)
 
 
 def _why_unusable(recording: Recording) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ppgeo import stored
-from ppgeo.datasets import images
+from ppgeo.datasets import images, signatures
 from ppgeo.datasets.arrays import Array, Image
 from ppgeo.datasets.curation import Verdict
 from ppgeo.datasets.footage.base import Footage, Frame
@@ -25,6 +25,7 @@ from ppgeo.datasets.tracks import MAX_TRACKS
 from ppgeo.files import atomic
 
 RECORD_NAME = "recording.json"
+SIGNATURES_NAME = "signatures.npy"
 TURN_RADIANS_PER_SECOND = math.radians(3)
 SHEET_FRAMES = 6
 TIMELINE = np.dtype([("time", "<f8"), ("verdict", "u1")])
@@ -86,9 +87,10 @@ def ingest_recording(
         frames_dropped=dict(dropped + Counter(damaged=footage.damaged)),
         turn_share=float(turning.sum() / max(1, len(index))),
         options={"crop": config.crop, "camera": config.camera},
+        footage_samples=signatures.to_text(signatures.pick_samples(spool.signatures)),
     )
     place = recording_folder(folder, identifier)
-    for name, array in ((INDEX_NAME, index), ("timeline.npy", timeline)):
+    for name, array in ((INDEX_NAME, index), ("timeline.npy", timeline), (SIGNATURES_NAME, spool.signatures)):
         with atomic(place / name) as partial:
             np.save(partial, array)
     images.save(place / "mask.png", images.resize_mask(mask, size))

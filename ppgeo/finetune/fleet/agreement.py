@@ -9,6 +9,7 @@ from ppgeo.datasets.framing import Box, Camera, Framing
 from ppgeo.datasets.logs.columns import OUTPUTS
 from ppgeo.errors import require
 from ppgeo.finetune.config import FinetuneConfig
+from ppgeo.finetune.course import MIN_RELATIVE_SPREAD
 from ppgeo.finetune.spec import DepthSpec, PolicySpec
 from ppgeo.stored import Json
 
@@ -31,7 +32,11 @@ def agree(reports: Sequence[Report], config: FinetuneConfig, network: Json | Non
         for name in ("mean", "spread")
     )
     mean = np.average(means, axis=0, weights=weights)
-    spread = np.sqrt(np.average(spreads**2 + (means - mean) ** 2, axis=0, weights=weights)).tolist()
+    pooled = np.sqrt(np.average(spreads**2 + (means - mean) ** 2, axis=0, weights=weights))
+    # As for one vehicle: a constant stays one, and nothing but the steering gets a tiny spread.
+    is_constant = (spreads == 0).all(axis=0) & (np.ptp(means, axis=0) == 0)
+    pooled[1:] = np.maximum(pooled, MIN_RELATIVE_SPREAD * np.abs(mean))[1:]
+    spread = np.where(is_constant, 0, pooled).tolist()
     signs = {report["leftwards"] > 0 for report in reports if report["leftwards"]}
     require(len(signs) < 2, "positive steering turns left on some vehicles and right on others; make their logs agree")
     depth, count = None, len(outputs)
@@ -46,7 +51,7 @@ def agree(reports: Sequence[Report], config: FinetuneConfig, network: Json | Non
         spread[:count],
         float(np.median([report["straight"] for report in reports])),
         next(iter(signs), None),
-        config.head,
+        config.head_kind,
         [],
         lead["interval"],
         dict(zip(config.state, zip(mean[count:].tolist(), spread[count:], strict=True), strict=True)),

@@ -1,5 +1,6 @@
-from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic.dataclasses import dataclass
 
 from ppgeo.errors import require_positive
 from ppgeo.finetune.config import FinetuneConfig

@@ -16,16 +16,13 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_arrayrecords
 from ppgeo import stored
 from ppgeo.datasets.framing import Framing
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.depth.network import DepthNet
-from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.export import describe
-from ppgeo.encoders.sources import fingerprint, load_encoder
 from ppgeo.errors import UserError, require
 from ppgeo.files import StrPath, as_paths
 from ppgeo.finetune.config import FinetuneConfig
-from ppgeo.finetune.course import fingerprint_drives, load_depth_network
+from ppgeo.finetune.course import fingerprint_drives
 from ppgeo.finetune.depth_input import describe_network
-from ppgeo.finetune.fit import settings_of, tie_margin
+from ppgeo.finetune.fit import StartingPoint, tie_margin
 from ppgeo.finetune.fleet.access import Listener, listener_for
 from ppgeo.finetune.fleet.agreement import Report, agree, framing_of
 from ppgeo.finetune.fleet.config import FederateConfig
@@ -34,6 +31,9 @@ from ppgeo.finetune.fleet.replies import check_report, check_scores, check_weigh
 from ppgeo.finetune.fleet.roster import Roster
 from ppgeo.finetune.fleet.weights import pack, shared_tensors, unpack
 from ppgeo.finetune.policy import Policy
+from ppgeo.finetune.scoring import warn_if_worse_than_constant
+from ppgeo.finetune.warm_start import start_policy
+from ppgeo.options import checked
 from ppgeo.training import checkpoint
 from ppgeo.training.checkpoint import LAST_NAME, State
 from ppgeo.training.run import claim
@@ -44,6 +44,7 @@ _CONNECTION_SETTINGS = ("vehicles", "timeout", "listen", "keys", "tls")
 """These may change when a run continues."""
 
 
+@checked
 def federate(
     logs: StrPath | Sequence[StrPath],
     encoder: StrPath,
@@ -57,16 +58,17 @@ def federate(
     wanted = config.vehicles or len(paths) + (len(listener.public_keys) if listener else 0)
     require(paths or (listener and wanted), "name a log for each vehicle, or give --listen with --keys or --vehicles")
     local = [fingerprint_drives(read_drives(path, config.columns, state=config.state)) for path in paths]
-    torch.manual_seed(config.seed)
-    model, network, folder = load_encoder(encoder, config.gray, config.freeze), load_depth_network(config), Path(out)
-    settings = {key: value for key, value in settings_of(config).items() if key not in _CONNECTION_SETTINGS}
-    settings |= {"logs": local, "encoder": fingerprint(model)} | ({"depth": fingerprint(network)} if network else {})
-    with claim(folder, {"policy": settings}, overwrite, encoder), ExitStack() as stack:
+    start = StartingPoint.load(encoder, config)
+    config = start.completed(config)
+    settings = {key: value for key, value in start.settings(config).items() if key not in _CONNECTION_SETTINGS}
+    settings["logs"] = local
+    inputs = [*paths, encoder, config.depth]
+    with claim(Path(out), {"policy": settings}, inputs, overwrite) as folder, ExitStack() as stack:
         if not (state := checkpoint.finished_state(folder / "policy")):
             roster = _start_fleet(stack, paths, listener, config)
             log.info("%s: waiting for %d vehicles", config.listen or out, wanted)
             roster.present(wanted)
-            state = _Fleet(roster, model, network, config, folder / "policy").run()
+            state = _Fleet(roster, start, config, folder / "policy").run()
             if config.listen:
                 roster.ask(roster.present(), {"task": "leave"}, seconds=FAREWELL_SECONDS)
     return {
@@ -74,7 +76,7 @@ def federate(
         "rounds": config.rounds,
         "vehicles_by_round": [row["vehicles"] for row in state.history],
         "validation": state.best,
-    }
+    } | warn_if_worse_than_constant(out, state.best)
 
 
 def _start_fleet(stack: ExitStack, logs: list[Path], listener: Listener | None, config: FederateConfig) -> Roster:
@@ -97,10 +99,13 @@ def _start_vehicle(
 
 
 class _Fleet:
-    def __init__(
-        self, roster: Roster, encoder: Encoder, network: DepthNet | None, config: FederateConfig, folder: Path
-    ):
-        self.roster, self.encoder, self.network, self.config, self.folder = roster, encoder, network, config, folder
+    def __init__(self, roster: Roster, start: StartingPoint, config: FederateConfig, folder: Path):
+        self.roster = roster
+        self.encoder = start.encoder
+        self.network = start.depth_network
+        self.earlier = start.policy
+        self.config = config
+        self.folder = folder
         self.reports: dict[int, Report] = {}
         self.refusal = ""
         """Why the last refused reply was refused."""
@@ -160,8 +165,9 @@ class _Fleet:
         answered = False
         while new := [node for node in nodes if node not in self.reports]:
             lead = next(iter(self.reports.values()), None)
-            framing = self.policy.spec.framing if self.policy else framing_of(lead) if lead else None
-            asked = new if framing else new[:1]  # The first vehicle's framing becomes everyone's.
+            policy = self.policy or (None if lead else self.earlier)
+            framing = policy.spec.framing if policy else framing_of(lead) if lead else None
+            asked = new if self.policy or lead else new[:1]  # The first vehicle's framing becomes everyone's.
             answers = self.roster.ask(asked, *self._briefing(framing))
             answered |= bool(answers)
             replies = self._accepted(answers, lambda _, reply: check_report(reply, self.config))
@@ -186,18 +192,25 @@ class _Fleet:
     def _first_policy(self) -> Policy:
         spec = agree(list(self.reports.values()), self.config, describe_network(self.network) if self.network else None)
         torch.manual_seed(self.config.seed)
-        return Policy(self.encoder, spec, self.network if spec.depth else None)
+        policy, _ = start_policy(self.encoder, spec, self.network if spec.depth else None, self.earlier)
+        return policy
 
     def _judge(self, policy: Policy, replies: list[RecordDict]) -> None:
         state, reported = self.state, [reply.metric_records["metrics"] for reply in replies]
-        table = np.array([[row[name] for name in ("loss", "steering_rmse", "validation-examples")] for row in reported])
-        loss, square = np.average([table[:, 0], table[:, 1] ** 2], axis=1, weights=table[:, 2])
-        figures = {"loss": float(loss), "steering_rmse": float(square**0.5), "step": state.step}
+        names = ("loss", "steering_rmse", "constant_rmse", "validation-examples")
+        losses, errors, constant_errors, counts = np.array([[row[name] for name in names] for row in reported]).T
+        loss, square, constant_square = np.average([losses, errors**2, constant_errors**2], axis=1, weights=counts)
+        figures = {
+            "loss": float(loss),
+            "steering_rmse": float(square**0.5),
+            "constant_rmse": float(constant_square**0.5),
+            "step": state.step,
+        }
         state.history.append({"split": "validation", "vehicles": len(replies), **figures})
         log.info("after %d rounds: validation RMSE %.4g on %d vehicles", state.step, square**0.5, len(replies))
         # Scores from different sets of vehicles do not compare.
         lowest = min(row["loss"] for row in state.history if row["vehicles"] == len(replies))
-        if loss <= lowest * (1 + tie_margin(table[:, 2].sum() * policy.spec.interval)):
+        if loss <= lowest * (1 + tie_margin(counts.sum() * policy.spec.interval)):
             state.best = figures
             about = policy.describe() | {"validation": figures}
             stored.write_tensors(self.folder / stored.BEST_NAME, "model", about, policy.state_dict())

@@ -22,7 +22,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from ppgeo.errors import UserError, first_line, require
-from ppgeo.files import PARTIAL_PREFIX, StrPath, existing, locked, natural_key, require_ours_or_empty, write_text
+from ppgeo.files import PARTIAL_PREFIX, StrPath, existing, natural_key, write_text
+from ppgeo.options import checked
+from ppgeo.outputs.folder import require_empty
+from ppgeo.outputs.lock import LOCK_NAME, locked
 from ppgeo.stored import Json
 
 SERVER_FOLDER = "server"
@@ -35,7 +38,8 @@ VALID_DAYS = 3650
 MAX_VEHICLES = 10_000
 
 
-def make_fleet_keys(hosts: str | Sequence[str], vehicles: int, out: StrPath) -> Json:
+@checked
+def make_fleet_keys(hosts: Sequence[str], vehicles: int, out: StrPath) -> Json:
     """Writes a folder of keys for a fleet's server, and one for each vehicle. Existing keys stay as they are.
 
     Args:
@@ -43,14 +47,14 @@ def make_fleet_keys(hosts: str | Sequence[str], vehicles: int, out: StrPath) -> 
         vehicles: How many vehicles there are in all. A larger number than before adds vehicles.
         out: The folder that holds `server`, `vehicle-1`, `vehicle-2` and so on.
     """
-    hosts = [hosts] if isinstance(hosts, str) else hosts
     names = [_certificate_name(host) for host in hosts]
     require(names, "--host: give the name or IP address by which vehicles reach the server")
     require(0 < vehicles <= MAX_VEHICLES, f"--vehicles {vehicles}: must be from 1 to {MAX_VEHICLES}")
     folder = Path(out)
     server = folder / SERVER_FOLDER
-    require_ours_or_empty(folder, f"{SERVER_FOLDER}/{PUBLIC_KEYS}")
-    with locked(folder):
+    if not (server / PUBLIC_KEYS).is_dir():
+        require_empty(folder)
+    with locked(folder / LOCK_NAME, folder):
         if not server.exists():
             write_server(server, hosts)
         _require_names(server / CERTIFICATE, names)

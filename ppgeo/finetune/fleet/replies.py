@@ -5,9 +5,11 @@ from dataclasses import asdict
 from flwr.app import MetricRecord, RecordDict
 from torch import Tensor
 
-from ppgeo.datasets.framing import MAX_SIDE, SIDE_LIMITS, Camera, Framing
+from ppgeo import stored
+from ppgeo.datasets.framing import SIDE_LIMITS, Camera, Framing
+from ppgeo.datasets.images import MAX_SIDE
 from ppgeo.datasets.logs.columns import OUTPUTS
-from ppgeo.errors import UserError, require
+from ppgeo.errors import require
 from ppgeo.finetune.config import FinetuneConfig
 from ppgeo.finetune.fleet.agreement import Report, framing_of
 from ppgeo.finetune.fleet.weights import read_weights
@@ -34,15 +36,15 @@ def check_report(reply: RecordDict, config: FinetuneConfig) -> None:
     require(outputs[0] == 0 and len(set(outputs)) == len(outputs), "its outputs repeat, or do not start with steering")
     columns = len(outputs) + len(config.state)
     _check_list(report, "mean", [columns], -MAX_VALUE, MAX_VALUE)
-    _check_list(report, "spread", [columns], MIN_SCALE, MAX_VALUE)
+    _check_list(report, "spread", [columns], 0, MAX_VALUE)
+    # An output with no spread is a constant, but steering and state are divided by theirs.
+    divisors = [report["spread"][0], *report["spread"][len(outputs) :]]
+    require(min(divisors) >= MIN_SCALE, f"its spread is impossible ({report['spread']!s:.60})")
 
     _check_list(report, "sizes", [4, 6], 1, MAX_SIDE, whole=True)
     _check_list(report, "view", [9], -MAX_VALUE, MAX_VALUE)
-    try:
-        framing = Framing.from_json(asdict(framing_of(report)))
-        Camera.from_json(asdict(Camera(*report["view"][4:8])))
-    except ValueError as error:
-        raise UserError(str(error)) from error
+    framing = stored.load(Framing, asdict(framing_of(report)), "its framing")
+    stored.load(Camera, asdict(Camera(*report["view"][4:8])), "its camera")
     require(all(_is_within(side, *SIDE_LIMITS) for side in framing.size), "its input size is impossible")
 
 
@@ -54,6 +56,7 @@ def check_scores(reply: RecordDict, report: Report) -> None:
     _check_number(metrics, "validation-examples", 1, MAX_FRAMES, whole=True)
     _check_number(metrics, "loss", 0, MAX_VALUE)
     _check_number(metrics, "steering_rmse", 0, MAX_VALUE)
+    _check_number(metrics, "constant_rmse", 0, MAX_VALUE)
 
 
 def check_weights(reply: RecordDict, tensors: dict[str, Tensor]) -> None:

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 from pathlib import Path
+from typing import Literal
 
-import numpy as np
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
 from ppgeo import stored
@@ -25,7 +25,9 @@ from ppgeo.finetune.fleet.access import connection_to
 from ppgeo.finetune.fleet.flower import serve
 from ppgeo.finetune.fleet.weights import pack, shared_tensors, unpack
 from ppgeo.finetune.policy import Policy
+from ppgeo.finetune.scoring import constant_rmse
 from ppgeo.finetune.spec import PolicySpec
+from ppgeo.options import checked
 from ppgeo.training.loop import train
 from ppgeo.training.validation import validate
 
@@ -36,12 +38,13 @@ PATIENCE_SECONDS = 300
 _SERVER = Path("the server's message")
 
 
+@checked
 def join_fleet(
     logs: StrPath | Sequence[StrPath],
     server: str,
     authority: StrPath | None = None,
     columns: Sequence[str] = (),
-    positive: str | None = None,
+    positive: Literal["left", "right"] | None = None,
     keys: StrPath | None = None,
 ) -> stored.Json:
     """Trains on `logs` for a fleet's server until it has finished.
@@ -83,7 +86,7 @@ class Vehicle:
 
     def _prepare(self, order: stored.Json, weights: ArrayRecord) -> MetricRecord:
         """Decodes the logs, and describes them by a few numbers."""
-        settings = order["settings"] | {"state": tuple(order["settings"]["state"])}
+        settings = order["settings"]
         self.fleet_rounds = int(order["rounds"])
         self.config = config = FinetuneConfig(**(settings | {key: value for key, value in self.own.items() if value}))
         model = stored.TensorFile(_SERVER, order["model"], dict(weights.to_torch_state_dict()))
@@ -91,11 +94,11 @@ class Vehicle:
         network = DepthNet.from_model(replace(model, description=order["depth"])) if order["depth"] else None
         drives = read_drives(self.logs, config.columns, state=config.state) if config.state else self.drives
         view = choose_view(drives, self.encoder, config)
-        if order["framing"] and (fleets := Framing.from_json(order["framing"])).fits(view.footage.size):
+        if order["framing"] and (fleets := stored.load(Framing, order["framing"], _SERVER)).fits(view.footage.size):
             view = choose_view(drives, self.encoder, config, fleets)
         self.course, self.policy = prepare(drives, view, config, network), None
         self.rows = labelled_share(self.course, config)
-        spec = self.course.spec(self.rows[0], config.head, config.fusion_kind)
+        spec = self.course.spec(*self.rows, config.head_kind, config.fusion_kind)
         figures = {
             "num-examples": len(self.rows[0]),
             "outputs": [OUTPUTS.index(name) for name in spec.outputs],
@@ -114,10 +117,11 @@ class Vehicle:
     def _train(self, order: stored.Json, weights: ArrayRecord) -> RecordDict:
         """Scores the fleet's weights on this vehicle's validation frames and then, if told to, improves them."""
         if self.policy is None:
-            self.policy = self._enrol(PolicySpec.from_json(order["policy"]))
+            self.policy = self._enrol(stored.load(PolicySpec, order["policy"], _SERVER))
         school, tensors = self.school, shared_tensors(self.policy, self.config.freeze == "frozen")
         unpack(weights, tensors)
         figures = validate(school.task, school.validation, school.plan.batch_size)
+        figures["constant_rmse"] = constant_rmse(self.course.frames, self.rows[1], self.policy.spec)
         counts = {"num-examples": len(self.rows[0]), "validation-examples": len(self.rows[1])}
         reply = RecordDict({"metrics": MetricRecord({**figures, **counts})})
         if order["task"] == "train":
@@ -141,10 +145,7 @@ class Vehicle:
         )
         signs = {course.positive_left, spec.positive_left} - {None}
         require(len(signs) < 2, f"{name}: its positive steering turns the other way than the fleet's")
-        labels = np.ascontiguousarray(
-            course.frames.labels[:, [course.outputs.index(output) for output in spec.outputs]]
-        )
-        course = replace(course, frames=replace(course.frames, labels=labels), positive_left=spec.positive_left)
+        course = replace(course.with_outputs(spec.outputs), positive_left=spec.positive_left)
         policy = Policy(
             self.encoder, replace(spec, horizon=course.view.horizon), course.depth_network if spec.depth else None
         )
