@@ -3,6 +3,6 @@
 import sys
 from pathlib import Path
 
-from ppgeo.datasets.synthetic import SyntheticDrive
+from ppgeo.datasets.synthetic.drive import SyntheticDrive
 
 SyntheticDrive(seconds=16).write(Path(sys.argv[1]))

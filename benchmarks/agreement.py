@@ -16,19 +16,19 @@ from reference import import_reference
 from torch.nn import functional
 
 import ppgeo
-from ppgeo.datasets.clips import Clips
-from ppgeo.datasets.shards import Shards
-from ppgeo.datasets.synthetic import SyntheticDrive
+from ppgeo.core.hardware import to_float
+from ppgeo.datasets.shards.clips import Clips
+from ppgeo.datasets.shards.reader import Shards
+from ppgeo.datasets.synthetic.drive import SyntheticDrive
 from ppgeo.depth.metrics import depth_metrics
 from ppgeo.depth.network import DepthNet
-from ppgeo.encoders.models import load_weights, read_model
-from ppgeo.hardware import to_float
+from ppgeo.encoders.weights import load_weights, read_model
 from ppgeo.pose.metrics import snippet_ate, to_steps
 from ppgeo.pose.network import MotionNet
-from ppgeo.pretrain.clip_loss import clip_loss
-from ppgeo.pretrain.geometry import GeometryTask
+from ppgeo.pretrain.initialise import stored_geometry
+from ppgeo.pretrain.losses.clip import clip_loss
 from ppgeo.pretrain.recipes import PAPER
-from ppgeo.pretrain.start import stored_geometry
+from ppgeo.pretrain.tasks.geometry import GeometryTask
 
 TOLERANCE = 1e-4
 

@@ -5,7 +5,7 @@ import time
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from ppgeo.hardware import autocast, default_device
+from ppgeo.core.hardware import autocast, default_device
 
 
 def clock():

@@ -17,10 +17,10 @@ import torch
 from ceiling import convolution_ceiling, gigaflops_of
 
 import ppgeo
+from ppgeo.core.files import write_csv
 from ppgeo.datasets.footage.video import Video
 from ppgeo.datasets.footage.writer import write_video
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.files import write_csv
 
 GROUPS = ("video", "policies", "acting", "fleet", "simulation")
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import ppgeo
 from ppgeo.datasets.discover import find_recordings
-from ppgeo.datasets.images import resize
+from ppgeo.imaging.images import resize
 
 
 def frames_of(path, stride):

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 import ppgeo
 from ppgeo.depth.network import DepthNet
-from ppgeo.encoders.models import read_model
-from ppgeo.finetune.policy import Policy
+from ppgeo.encoders.weights import read_model
+from ppgeo.policy.model import Policy
 from ppgeo.pose.network import MotionNet
 from ppgeo.viz.saliency import eigen_cam, with_heat
 

@@ -15,8 +15,8 @@ from measure import in_own_process
 def make_shards(folder, counts):
     """One generated recording under many names. The copies are hard links, so only the disk cache is flattered."""
     import ppgeo
-    from ppgeo.datasets.manifest import Manifest, recording_folder
-    from ppgeo.datasets.synthetic import SyntheticDrive
+    from ppgeo.datasets.shards.manifest import Manifest, recording_folder
+    from ppgeo.datasets.synthetic.drive import SyntheticDrive
 
     ppgeo.ingest(SyntheticDrive(60).write(folder / "a.mp4"), folder / "one", ppgeo.IngestConfig(size="64x128"))
     manifest = Manifest.read(folder / "one")
@@ -33,7 +33,7 @@ def make_shards(folder, counts):
 
 def pretrain(shards, steps):
     import ppgeo
-    from ppgeo.datasets.shards import Shards
+    from ppgeo.datasets.shards.reader import Shards
 
     started = time.perf_counter()
     Shards(shards)

@@ -27,7 +27,7 @@ def clock():
 def ceiling():
     from ceiling import convolution_ceiling
 
-    from ppgeo.hardware import reuse_freed_memory
+    from ppgeo.core.hardware import reuse_freed_memory
 
     reuse_freed_memory()
     return convolution_ceiling()
@@ -49,8 +49,8 @@ def make_footage(folder):
     import numpy as np
 
     import ppgeo
-    from ppgeo.datasets.images import save
-    from ppgeo.datasets.synthetic import SyntheticDrive
+    from ppgeo.datasets.synthetic.drive import SyntheticDrive
+    from ppgeo.imaging.images import save
 
     names = [f"{number}.jpg" for number in range(FOOTAGE_FRAMES)]
     for name, frame in zip(names, SyntheticDrive(FOOTAGE_FRAMES / 10, size=(180, 320)).frames(), strict=True):
@@ -65,7 +65,7 @@ def ours(stage, folder, batch_size, steps):
     from ceiling import gigaflops_of
 
     import ppgeo
-    from ppgeo.pretrain.teacher import Teacher
+    from ppgeo.pretrain.tasks.teacher import Teacher
     from ppgeo.training import loop
 
     ends, teaching, step, compute = [], [], loop._Loop._step, Teacher._compute
@@ -130,8 +130,8 @@ def loaders(folder, checkout):
     import torch
     from reference import import_reference
 
-    from ppgeo.datasets.clips import Clips
-    from ppgeo.datasets.shards import Shards
+    from ppgeo.datasets.shards.clips import Clips
+    from ppgeo.datasets.shards.reader import Shards
 
     torch.set_num_threads(1)
     cv2.setNumThreads(1)

@@ -13,7 +13,7 @@ import numpy as np
 import ppgeo
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.writer import write_video
-from ppgeo.datasets.synthetic import SyntheticDrive
+from ppgeo.datasets.synthetic.drive import SyntheticDrive
 
 FARTHEST_METRES = 25
 

@@ -4,7 +4,7 @@ import importlib
 import os
 from typing import Any
 
-from ppgeo.errors import require_extra
+from ppgeo.core.errors import require_extra
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -13,37 +13,37 @@ os.environ.setdefault("FLWR_DISABLE_UPDATE_CHECK", "1")
 
 # Imported on first use, so that `ppgeo --help` and `ppgeo ingest` never wait for torch.
 _HOMES = {
-    "UserError": "errors",
-    "IngestConfig": "datasets.ingest.config",
-    "ingest": "workflows.ingestion",
+    "UserError": "core.errors",
+    "IngestConfig": "ingestion.config",
+    "ingest": "ingestion.run",
     "PretrainConfig": "pretrain.config",
-    "run_pretraining": "pretrain.stages",
-    "load_encoder": "encoders.sources",
-    "export": "workflows.exporting",
-    "predict_depth": "workflows.preview",
-    "predict_odometry": "workflows.odometry",
+    "run_pretraining": "pretrain.run",
+    "load_encoder": "encoders.factory",
+    "export": "exporting.run",
+    "predict_depth": "depth.preview",
+    "predict_odometry": "pose.odometry",
     "FinetuneConfig": "finetune.config",
-    "run_finetuning": "finetune.fit",
-    "load_policy": "finetune.driver",
-    "predict": "finetune.prediction",
-    "EvaluateConfig": "workflows.evaluation_config",
-    "evaluate": "workflows.evaluation",
+    "run_finetuning": "finetune.run",
+    "load_policy": "policy.runner",
+    "predict": "evaluation.prediction",
+    "EvaluateConfig": "evaluation.config",
+    "evaluate": "evaluation.run",
     "CompareConfig": "finetune.config",
-    "compare": "finetune.comparison",
-    "replay": "finetune.replaying",
-    "FederateConfig": "finetune.fleet.config",
-    "federate": "finetune.fleet.coordination",
-    "join_fleet": "finetune.fleet.vehicle",
-    "make_fleet_keys": "finetune.fleet.keys",
+    "compare": "evaluation.comparison",
+    "replay": "evaluation.replay",
+    "FederateConfig": "federated.config",
+    "federate": "federated.server",
+    "join_fleet": "federated.client",
+    "make_fleet_keys": "federated.transport.keys",
     "CollectConfig": "sim.config",
-    "collect": "sim.collecting",
+    "collect": "sim.collect",
     "DriveConfig": "sim.config",
-    "drive": "sim.driving",
+    "drive": "sim.drive",
     "RlConfig": "sim.config",
-    "run_rl": "sim.reinforcement",
-    "TrialConfig": "sim.config",
-    "trial": "sim.trials",
-    "run_demo": "workflows.demo",
+    "run_rl": "sim.rl.ppo",
+    "TrialConfig": "trials.config",
+    "trial": "trials.run",
+    "run_demo": "demo",
 }
 _EXTRAS = {
     **dict.fromkeys(("federate", "join_fleet"), ("federated", "flwr")),

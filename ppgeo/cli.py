@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.metadata import version
 
-from ppgeo.errors import UserError, first_line, require
+from ppgeo.core.errors import UserError, first_line, require
 
 COMMANDS = {
     "demo": "Run the whole flow on a generated drive",

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 import ppgeo
 from ppgeo.cli import main
-from ppgeo.datasets.synthetic import SyntheticDrive
+from ppgeo.datasets.synthetic.drive import SyntheticDrive
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

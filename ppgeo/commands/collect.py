@@ -3,8 +3,8 @@ from pathlib import Path
 
 import ppgeo
 from ppgeo.commands.options import Writing
+from ppgeo.core.serialization import Json
 from ppgeo.sim.config import CollectConfig
-from ppgeo.stored import Json
 
 
 @dataclass(kw_only=True)

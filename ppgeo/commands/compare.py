@@ -5,8 +5,8 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Training
+from ppgeo.core.serialization import Json
 from ppgeo.finetune.config import CompareConfig
-from ppgeo.stored import Json
 
 
 @dataclass(kw_only=True)

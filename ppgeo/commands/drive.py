@@ -5,8 +5,8 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Writing
+from ppgeo.core.serialization import Json
 from ppgeo.sim.config import DriveConfig
-from ppgeo.stored import Json
 
 
 @dataclass(kw_only=True)

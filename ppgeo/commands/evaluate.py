@@ -5,8 +5,8 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Writing
-from ppgeo.stored import Json
-from ppgeo.workflows.evaluation_config import EvaluateConfig
+from ppgeo.core.serialization import Json
+from ppgeo.evaluation.config import EvaluateConfig
 
 
 @dataclass(kw_only=True)

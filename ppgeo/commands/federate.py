@@ -5,9 +5,9 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Training
-from ppgeo.errors import UserError, require
-from ppgeo.finetune.fleet.config import FederateConfig
-from ppgeo.stored import Json
+from ppgeo.core.errors import UserError, require
+from ppgeo.core.serialization import Json
+from ppgeo.federated.config import FederateConfig
 
 
 @dataclass(kw_only=True)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import ppgeo
 from ppgeo.commands.options import Base
-from ppgeo.stored import Json
+from ppgeo.core.serialization import Json
 
 
 @dataclass(kw_only=True)

@@ -5,8 +5,8 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Writing
-from ppgeo.datasets.ingest.config import IngestConfig
-from ppgeo.stored import Json
+from ppgeo.core.serialization import Json
+from ppgeo.ingestion.config import IngestConfig
 
 
 @dataclass(kw_only=True)

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import tyro
 
-from ppgeo.errors import UserError, first_line, require
-from ppgeo.files import existing
-from ppgeo.stored import Json
+from ppgeo.core.errors import UserError, first_line, require
+from ppgeo.core.files import existing
+from ppgeo.core.serialization import Json
 
 
 @dataclass(kw_only=True)

@@ -5,7 +5,7 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Writing
-from ppgeo.stored import Json
+from ppgeo.core.serialization import Json
 
 
 @dataclass(kw_only=True)

@@ -5,8 +5,8 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Writing
-from ppgeo.finetune.config import Saliency
-from ppgeo.stored import Json
+from ppgeo.core.serialization import Json
+from ppgeo.policy.config import Saliency
 
 
 @dataclass(kw_only=True)

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import ppgeo
 from ppgeo.commands.options import Training
+from ppgeo.core.serialization import Json
 from ppgeo.sim.config import RlConfig
-from ppgeo.stored import Json
 
 
 @dataclass(kw_only=True)

@@ -5,8 +5,8 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import Writing
-from ppgeo.sim.config import TrialConfig
-from ppgeo.stored import Json
+from ppgeo.core.serialization import Json
+from ppgeo.trials.config import TrialConfig
 
 
 @dataclass(kw_only=True)

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ppgeo.datasets.archives import unpacked
+from ppgeo.core.errors import UserError, require
+from ppgeo.core.files import StrPath, existing, walk
+from ppgeo.datasets.footage.archives import unpacked
 from ppgeo.datasets.footage.bag import bag_cameras, bags_among
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES, ImageSequence, frame_times, is_depth_map, time_in_name
 from ppgeo.datasets.footage.video import VIDEO_SUFFIXES, Video
-from ppgeo.datasets.logs.clock import clock_seconds
 from ppgeo.datasets.logs.find import candidates
 from ppgeo.datasets.logs.listing import Listing
-from ppgeo.datasets.logs.sheet import TABLE_SUFFIXES
-from ppgeo.datasets.logs.table import read_table
-from ppgeo.datasets.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES
-from ppgeo.errors import UserError, require
-from ppgeo.files import StrPath, existing, walk
+from ppgeo.datasets.shards.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES
+from ppgeo.datasets.tables.clock import clock_seconds
+from ppgeo.datasets.tables.header import TABLE_SUFFIXES
+from ppgeo.datasets.tables.table import read_table
 
 _KITTI_CAMERAS = ("image_02", "image_2", "image_00", "image_0", "image_03", "image_3", "image_01", "image_1")
 

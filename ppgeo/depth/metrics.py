@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppgeo.datasets.arrays import Array
+from ppgeo.imaging.arrays import Array
 
 NEAREST_METRES, FARTHEST_METRES = 1e-3, 80.0
 GARG_CROP = (0.40810811, 0.99189189, 0.03594771, 0.96405229)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ppgeo import stored
+from ppgeo.core import serialization
+from ppgeo.core.errors import require
 from ppgeo.encoders.encoder import Encoder, EncoderSpec
-from ppgeo.encoders.models import load_weights
-from ppgeo.errors import require
+from ppgeo.encoders.weights import load_weights
 
 DECODER_WIDTHS = (16, 32, 64, 128, 256)
 MIN_DEPTH, MAX_DEPTH = 0.1, 100.0
@@ -86,10 +86,10 @@ class DepthNet(nn.Module):
         return self.decoder.forward(self.encoder.pyramid(images), images.shape[2:], scales)
 
     @classmethod
-    def from_model(cls, model: stored.TensorFile) -> Self:
+    def from_model(cls, model: serialization.TensorFile) -> Self:
         has_depth = model.field("kind", str) == "geometry" and "encoder" in model.description
         require(has_depth, f"{model.path}: has no depth network")
         network = cls(Encoder(model.field("encoder", EncoderSpec)), model.field("guided_depth", bool))
         for name, part in (("encoder", network.encoder), ("decoder", network.decoder)):
-            load_weights(part, stored.under(f"depth.{name}.", model.tensors), model.path, f"depth {name}")
+            load_weights(part, serialization.under(f"depth.{name}.", model.tensors), model.path, f"depth {name}")
         return network.eval()

@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 import torch
 
-from ppgeo.datasets.arrays import Array, Image
+from ppgeo.core.errors import require
+from ppgeo.core.files import StrPath
+from ppgeo.core.hardware import to_float
+from ppgeo.datasets.analysis.framed_footage import View, view_for_model
 from ppgeo.datasets.footage.base import Footage
-from ppgeo.datasets.view import View, view_for_model
 from ppgeo.depth.network import DepthNet, inverse_depth
 from ppgeo.encoders.inference import Inference
-from ppgeo.encoders.models import read_model
-from ppgeo.errors import require
-from ppgeo.files import StrPath
-from ppgeo.hardware import to_float
+from ppgeo.encoders.weights import read_model
+from ppgeo.imaging.arrays import Array, Image
 
 SCALE_MEMORY_FRAMES = 15
 

@@ -7,7 +7,7 @@ from einops import rearrange
 from torch import Tensor
 from torch.nn import functional
 
-from ppgeo.hardware import float32
+from ppgeo.core.hardware import float32
 
 LUMA = (0.299, 0.587, 0.114)
 JITTER_CHANCE, BLUR_CHANCE = 0.8, 0.5

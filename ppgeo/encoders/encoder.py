@@ -10,9 +10,9 @@ from timm.layers.helpers import to_2tuple
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ppgeo.core.errors import require
+from ppgeo.core.serialization import Json
 from ppgeo.encoders.stem import adapt_to_gray, fold_to_gray, stack_frames, stem_name
-from ppgeo.errors import require
-from ppgeo.stored import Json
 
 Freeze = Literal["frozen", "partial", "unfrozen"]
 FREEZE_MODES = ("frozen", "partial", "unfrozen")

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from ppgeo import stored
+from ppgeo.core import serialization
+from ppgeo.core.errors import require
+from ppgeo.core.files import atomic
 from ppgeo.encoders.encoder import Encoder, blank_classifier
-from ppgeo.errors import require
-from ppgeo.files import atomic
 
 
-def describe(encoder: Encoder) -> stored.Json:
+def describe(encoder: Encoder) -> serialization.Json:
     return {
         "kind": "encoder",
         "encoder": asdict(encoder.spec),
@@ -24,7 +24,7 @@ def describe(encoder: Encoder) -> stored.Json:
 
 
 def save_safetensors(encoder: Encoder, path: Path) -> None:
-    stored.write_tensors(path, "model", describe(encoder), _whole_state(encoder))
+    serialization.write_tensors(path, "model", describe(encoder), _whole_state(encoder))
 
 
 def save_state_dict(encoder: Encoder, path: Path) -> None:
@@ -36,7 +36,7 @@ def save_state_dict(encoder: Encoder, path: Path) -> None:
     )
     state = _whole_state(encoder)
     # PyTorch keeps `_metadata` beside the keys, where a strict load does not mind it.
-    state._metadata[stored.METADATA_KEY] = {"json": json.dumps(stored.stamp("model", describe(encoder)))}
+    state._metadata[serialization.METADATA_KEY] = {"json": json.dumps(serialization.stamp("model", describe(encoder)))}
     content = io.BytesIO()  # Writing to a file itself, PyTorch reports a full disk as an internal error.
     torch.save(state, content)
     with atomic(path) as partial:

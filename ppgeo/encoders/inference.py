@@ -11,7 +11,14 @@ from timm.models.resnet import ResNet
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ppgeo.hardware import ModuleT, autocast, channels_last, default_device, narrow_convolutions, reuse_freed_memory
+from ppgeo.core.hardware import (
+    ModuleT,
+    autocast,
+    channels_last,
+    default_device,
+    narrow_convolutions,
+    reuse_freed_memory,
+)
 
 
 def folded(module: ModuleT) -> ModuleT:

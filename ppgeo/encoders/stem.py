@@ -8,7 +8,7 @@ from timm.layers.conv2d_same import Conv2dSame
 from timm.layers.padding import pad_same
 from torch import Tensor, nn
 
-from ppgeo.errors import require
+from ppgeo.core.errors import require
 
 
 class GrayStem(nn.Module):

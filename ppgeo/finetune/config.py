@@ -3,13 +3,11 @@ from typing import Literal
 
 from pydantic.dataclasses import dataclass
 
-from ppgeo.errors import require, require_positive
-from ppgeo.options import Config, NumbersText, SizeText
+from ppgeo.core.errors import require, require_positive
+from ppgeo.core.options import Config, NumbersText, SizeText
+from ppgeo.runtime.kinds import FusionName, HeadName
 
 FreezeMode = Literal["frozen", "partial", "unfrozen"]
-HeadName = Literal["mlp", "lstm", "ltc", "cfc", "lrc"]
-FusionName = Literal["none", "early", "late", "dcn", "zacn"]
-Saliency = Literal["eigen-cam", "grad-cam", "visual-backprop"]
 DEFAULT_FUSION: FusionName = "late"
 
 

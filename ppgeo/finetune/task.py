@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ppgeo.core.hardware import to_float
+from ppgeo.core.serialization import Json
 from ppgeo.encoders.augment import chance
-from ppgeo.finetune.augment import MAX_SHIFT, SIDE_CAMERA_SHIFT, corrected, move_camera, vary
-from ppgeo.finetune.policy import Policy
-from ppgeo.hardware import to_float
-from ppgeo.stored import Json
-from ppgeo.training.order import Batch
+from ppgeo.finetune.data.augment import MAX_SHIFT, SIDE_CAMERA_SHIFT, corrected, move_camera, vary
+from ppgeo.policy.model import Policy
+from ppgeo.training.sampler import Batch
 from ppgeo.training.task import Metrics, Task
 
 OTHER_OUTPUTS_WEIGHT = 0.3

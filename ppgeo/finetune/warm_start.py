@@ -6,13 +6,13 @@ from dataclasses import replace
 import torch
 from torch import nn
 
+from ppgeo.core.files import StrPath
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder
-from ppgeo.encoders.models import read_model
-from ppgeo.encoders.sources import is_named
-from ppgeo.files import StrPath
-from ppgeo.finetune.policy import Policy
-from ppgeo.finetune.spec import PolicySpec
+from ppgeo.encoders.factory import is_named
+from ppgeo.encoders.weights import read_model
+from ppgeo.policy.model import Policy
+from ppgeo.runtime.spec import PolicySpec
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from itertools import accumulate
 import cv2
 import numpy as np
 
-from ppgeo.datasets.arrays import Array
-from ppgeo.datasets.epipolar import rotation_matrices
+from ppgeo.datasets.analysis.epipolar import rotation_matrices
+from ppgeo.imaging.arrays import Array
 
 SNIPPET_FRAMES = 5
 

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ppgeo import stored
+from ppgeo.core import serialization
+from ppgeo.core.errors import require
+from ppgeo.core.hardware import float32
 from ppgeo.encoders.encoder import Encoder, EncoderSpec
-from ppgeo.encoders.models import load_weights
-from ppgeo.errors import require
-from ppgeo.hardware import float32
+from ppgeo.encoders.weights import load_weights
 
 PRIOR_MOTION = (0, 0, 0, 0, 0, -0.08)
 """Driving forwards brings the scene nearer."""
@@ -72,10 +72,10 @@ class MotionNet(nn.Module):
         return torch.cat([pixels[:, :-1], pixels[:, 1:]], -1).flatten(0, 1).movedim(-1, 1)
 
     @classmethod
-    def from_model(cls, model: stored.TensorFile) -> Self:
+    def from_model(cls, model: serialization.TensorFile) -> Self:
         """Stage 1's two-frame network."""
         require("pose_encoder" in model.description, f"{model.path}: has no pose network")
         network = cls(Encoder(model.field("pose_encoder", EncoderSpec)), model.field("guided_pose", bool))
         for name, part in (("encoder", network.encoder), ("head", network.head)):
-            load_weights(part, stored.under(f"pose.{name}.", model.tensors), model.path, f"pose {name}")
+            load_weights(part, serialization.under(f"pose.{name}.", model.tensors), model.path, f"pose {name}")
         return network.eval()

@@ -2,8 +2,8 @@ from typing import Literal
 
 from pydantic.dataclasses import dataclass
 
-from ppgeo.errors import require, require_positive
-from ppgeo.options import Config
+from ppgeo.core.errors import require, require_positive
+from ppgeo.core.options import Config
 
 Ingredient = Literal["tracks", "solved-motion", "prior", "ground", "imitation", "bends"]
 

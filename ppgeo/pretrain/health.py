@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from ppgeo.datasets.framing import FIELD_OF_VIEW_DEGREES
-from ppgeo.pose.guidance import solved_share
-from ppgeo.pretrain.ground import Ground, mean_over
-from ppgeo.training.order import Batch
+from ppgeo.imaging.camera import FIELD_OF_VIEW_DEGREES
+from ppgeo.pose.from_tracks import solved_share
+from ppgeo.pretrain.losses.ground import Ground, mean_over
+from ppgeo.training.sampler import Batch
 from ppgeo.training.task import Metrics
 
 MIN_STEPS_TO_JUDGE = 200

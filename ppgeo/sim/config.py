@@ -1,7 +1,7 @@
 from pydantic.dataclasses import dataclass
 
-from ppgeo.errors import require, require_positive
-from ppgeo.options import Config, SizeText
+from ppgeo.core.errors import require, require_positive
+from ppgeo.core.options import Config, SizeText
 
 
 @dataclass(frozen=True)
@@ -85,16 +85,3 @@ class RlConfig(SimulatorConfig):
         require_positive(self, "steps", "minutes", "envs", "epochs", "learning_rate", "clip_range", "discount")
         require(self.rollout >= self.batch_size > 1, "--batch-size must be above 1, and no more than --rollout")
         require(self.discount <= 1 and self.entropy_weight >= 0, "--discount is at most 1, --entropy-weight at least 0")
-
-
-@dataclass(frozen=True)
-class TrialConfig(Config):
-    skip_courtesy: bool = False
-    """Leave out takeovers that are marked as courtesy: their events, their time and their distance."""
-    columns: tuple[str, ...] = ()
-    """ROLE=NAME for each column that cannot be guessed, such as mode=state."""
-    tiles: str = "https://tile.openstreetmap.org/{z}/{x}/{y}.png"
-    """The street map that the page loads, once its reader asks for it."""
-
-    def __post_init__(self) -> None:
-        require(self.tiles.startswith(("http://", "https://")), f"--tiles {self.tiles}: must be an http(s) URL")

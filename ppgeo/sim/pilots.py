@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ppgeo.datasets.arrays import Array, Image
-from ppgeo.errors import require
-from ppgeo.files import StrPath
-from ppgeo.finetune.driver import load_policy
+from ppgeo.core.errors import require
+from ppgeo.core.files import StrPath
+from ppgeo.imaging.arrays import Array, Image
+from ppgeo.policy.runner import load_policy
 from ppgeo.sim.config import DriveConfig
 from ppgeo.sim.control import throttle_for
 from ppgeo.sim.simulator import Info, Simulator, recorded_depth

@@ -9,15 +9,15 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ppgeo.datasets.arrays import Array, Image
-from ppgeo.errors import UserError, first_line, require, require_extra
+from ppgeo.core.errors import UserError, first_line, require, require_extra
+from ppgeo.imaging.arrays import Array, Image
 from ppgeo.sim.config import SimulatorConfig
 
 Info = dict[str, Any]
 MAX_EPISODE_SECONDS = 1800
 DEPTH_SCALE = 256
 """Recorded depth is 16-bit, in metres times this, and 0 beyond its range."""
-_BUILT_IN = {"synthetic": "ppgeo.sim.road:SyntheticRoad", "metadrive": "ppgeo.sim.meta_drive:MetaDrive"}
+_BUILT_IN = {"synthetic": "ppgeo.sim.envs.road:SyntheticRoad", "metadrive": "ppgeo.sim.envs.meta_drive:MetaDrive"}
 
 
 def training_seed(seed: int, episode: int) -> int:

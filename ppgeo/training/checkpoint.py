@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ppgeo import stored
-from ppgeo.errors import require
-from ppgeo.files import write_text
+from ppgeo.core import serialization
+from ppgeo.core.errors import require
+from ppgeo.core.files import write_text
 from ppgeo.training.averaging import Average
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class State:
     """Validations since the best one."""
     skipped: int = 0
     best: dict[str, float] = field(default_factory=dict)
-    history: list[stored.Json] = field(default_factory=list)
+    history: list[serialization.Json] = field(default_factory=list)
     finished: bool = False
 
 
@@ -37,7 +37,7 @@ def save(
     state: State,
     model: nn.Module,
     optimizer: torch.optim.Optimizer | None,
-    about: stored.Json,
+    about: serialization.Json,
     average: Average | None = None,
 ) -> None:
     """A model file with the loop's state beside it. A finished run has no more use for the optimiser's."""
@@ -46,7 +46,7 @@ def save(
         tensors |= average.tensors if average else {}
         for index, slots in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer.{index}.{name}": tensor for name, tensor in slots.items()}
-    stored.write_tensors(path, "model", about | {"state": asdict(state)}, tensors)
+    serialization.write_tensors(path, "model", about | {"state": asdict(state)}, tensors)
 
 
 def write_metrics(folder: Path, state: State) -> None:
@@ -54,15 +54,15 @@ def write_metrics(folder: Path, state: State) -> None:
 
 
 def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, average: Average | None = None) -> State:
-    file = stored.read_tensors(path, "model")
-    with stored.reading(path):
+    file = serialization.read_tensors(path, "model")
+    with serialization.reading(path):
         weights = {name: file.tensors[name] for name in model.state_dict()}
         require(all(weights[k].shape == v.shape for k, v in model.state_dict().items()), f"{path}: holds another model")
         model.load_state_dict(weights)
         if average:
             average.load(file.tensors)
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        for name, tensor in stored.under("optimizer.", file.tensors).items():
+        for name, tensor in serialization.under("optimizer.", file.tensors).items():
             index, slot = name.split(".")
             parameter = parameters[int(index)]
             optimizer.state[parameter][slot] = tensor.to(parameter.device)
@@ -72,8 +72,8 @@ def restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, aver
 def read_state(folder: Path) -> State | None:
     if not (path := folder / LAST_NAME).exists():
         return None
-    with stored.reading(path):
-        return State(**stored.read_tensors(path, "model", description_only=True).description["state"])
+    with serialization.reading(path):
+        return State(**serialization.read_tensors(path, "model", description_only=True).description["state"])
 
 
 def finished_state(folder: Path) -> State | None:

@@ -14,16 +14,16 @@ from accelerate.tracking import TensorBoardTracker
 from timm.layers.norm_act import convert_sync_batchnorm
 from torch import Tensor, nn
 
-from ppgeo import stored
-from ppgeo.errors import UserError, require
-from ppgeo.hardware import autocast, channels_last, reuse_freed_memory
-from ppgeo.progress import share_bar
+from ppgeo.core import serialization
+from ppgeo.core.errors import UserError, require
+from ppgeo.core.hardware import autocast, channels_last, reuse_freed_memory
+from ppgeo.core.progress import share_bar
 from ppgeo.training import checkpoint
 from ppgeo.training.averaging import Average
 from ppgeo.training.checkpoint import LAST_NAME, State
 from ppgeo.training.optimizer import AdamW
-from ppgeo.training.order import Batch, SampleOrder, Samples, batches, to_device
-from ppgeo.training.run import start_accelerator
+from ppgeo.training.run_folder import start_accelerator
+from ppgeo.training.sampler import Batch, SampleOrder, Samples, batches, to_device
 from ppgeo.training.signals import deferred_signals
 from ppgeo.training.task import Metrics, Plan, Task
 from ppgeo.training.validation import validate
@@ -77,7 +77,7 @@ class _Loop:
         last = folder / LAST_NAME
         self.state = checkpoint.restore(last, task.model, self.optimizer, self.average) if last.exists() else State()
         self.recent: list[Metrics] = []
-        self.unsaved_best: tuple[stored.Json, dict[str, Tensor]] | None = None
+        self.unsaved_best: tuple[serialization.Json, dict[str, Tensor]] | None = None
         self.tracker = TensorBoardTracker("tensorboard", folder)
 
     def run(self, training: Samples) -> None:
@@ -223,7 +223,7 @@ class _Loop:
         if self.is_main:
             checkpoint.write_metrics(self.folder, self.state)
             if self.unsaved_best:
-                stored.write_tensors(self.folder / stored.BEST_NAME, "model", *self.unsaved_best)
+                serialization.write_tensors(self.folder / serialization.BEST_NAME, "model", *self.unsaved_best)
                 self.unsaved_best = None
             checkpoint.save(
                 self.folder / LAST_NAME, self.state, self.task.model, self.optimizer, self.task.describe(), self.average

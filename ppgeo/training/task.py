@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ppgeo.stored import Json
-from ppgeo.training.order import Batch
+from ppgeo.core.serialization import Json
+from ppgeo.training.sampler import Batch
 
 Metrics = dict[str, Tensor]
 

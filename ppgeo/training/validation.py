@@ -7,9 +7,9 @@ import torch
 from accelerate.utils import gather_object
 from torch import Tensor
 
-from ppgeo.hardware import autocast, channels_last
-from ppgeo.training.order import Samples, to_device
-from ppgeo.training.run import start_accelerator
+from ppgeo.core.hardware import autocast, channels_last
+from ppgeo.training.run_folder import start_accelerator
+from ppgeo.training.sampler import Samples, to_device
 from ppgeo.training.task import Task
 
 

@@ -4,7 +4,7 @@ import math
 
 import cv2
 
-from ppgeo.datasets.arrays import Image
+from ppgeo.imaging.arrays import Image
 
 Colour = tuple[int, int, int]
 

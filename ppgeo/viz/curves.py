@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 
-from ppgeo.datasets.arrays import Array
-from ppgeo.files import atomic
-from ppgeo.stored import Json
+from ppgeo.core.files import atomic
+from ppgeo.core.serialization import Json
+from ppgeo.imaging.arrays import Array
 
 TITLES = {"photometric_ratio": "photometric loss / no-motion loss", "track_error_px": "track error (px)"}
 

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from ppgeo.datasets.arrays import Array, Image
-from ppgeo.datasets.framing import Framing
-from ppgeo.datasets.images import resize, size_of
+from ppgeo.imaging.arrays import Array, Image
+from ppgeo.imaging.framing import Framing
+from ppgeo.imaging.images import resize, size_of
 
 UNKNOWN_GRAY = 70
 

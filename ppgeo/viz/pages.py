@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ppgeo.datasets.arrays import Image
-from ppgeo.datasets.images import encode
-from ppgeo.files import write_text
+from ppgeo.core.files import write_text
+from ppgeo.imaging.arrays import Image
+from ppgeo.imaging.images import encode
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

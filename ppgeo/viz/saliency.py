@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ppgeo.datasets.arrays import Array, Image
-from ppgeo.datasets.images import size_of
+from ppgeo.imaging.arrays import Array, Image
+from ppgeo.imaging.images import size_of
 
 
 def eigen_cam(maps: Tensor) -> Array:

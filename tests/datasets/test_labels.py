@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppgeo.datasets.images import save
 from ppgeo.datasets.logs.find import read_drives
+from ppgeo.imaging.images import save
 from tests.helpers import save_video
 
 ROWS = 60

@@ -9,12 +9,12 @@ import pytest
 from rosbags import rosbag1
 from rosbags.typesys import Stores, get_typestore
 
+from ppgeo.core.errors import UserError
 from ppgeo.datasets.discover import find_recordings, open_footage
 from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES, read_image
-from ppgeo.datasets.images import encode, save
+from ppgeo.datasets.ground_truth import find_depth_maps
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.datasets.truth import find_depth_maps
-from ppgeo.errors import UserError
+from ppgeo.imaging.images import encode, save
 
 FRAME = np.full((16, 32, 3), 90, np.uint8)
 TOO_LARGE = "is 20000x20000 pixels; the limit is 8192"

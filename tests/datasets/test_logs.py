@@ -14,10 +14,10 @@ from mcap.writer import Writer as McapWriter
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
+from ppgeo.core.errors import UserError
 from ppgeo.datasets.discover import find_recordings
-from ppgeo.datasets.images import encode, save
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.errors import UserError
+from ppgeo.imaging.images import encode, save
 from tests.helpers import save_video
 
 STEERING = [-0.25, 0.5, 0.125, -0.0625, 0.0, 0.75]
@@ -99,7 +99,7 @@ def test_a_table_over_a_limit_is_refused(table, monkeypatch):
     table.write_text("time,steering\n0,1\n" + "7" * 1_000_001)
     with pytest.raises(UserError, match=r"a\.csv: has a line over the limit"):
         read_drives(table)
-    monkeypatch.setattr("ppgeo.datasets.logs.table.MAX_TABLE_ROWS", 2)
+    monkeypatch.setattr("ppgeo.datasets.tables.table.MAX_TABLE_ROWS", 2)
     table.write_text("time,steering\n0,1\n0.1,2")
     with pytest.raises(UserError, match=r"a\.csv: has 3 rows; the limit"):
         read_drives(table)

@@ -12,10 +12,10 @@ import torch
 from safetensors.torch import load_file
 
 import ppgeo
-from ppgeo.datasets import web_store
-from ppgeo.datasets.cache import DiskCache
-from ppgeo.datasets.clips import Clips
-from ppgeo.datasets.shards import Shards
+from ppgeo.datasets.shards import http
+from ppgeo.datasets.shards.cache import DiskCache
+from ppgeo.datasets.shards.clips import Clips
+from ppgeo.datasets.shards.reader import Shards
 
 TINY = ("--init", "random:test_resnet", "--batch-size", 3, "--steps", 2)
 
@@ -70,7 +70,7 @@ def served(folder, *quirks, drops=lambda number: False):
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(web_store, "RETRY_SECONDS", (0,) * 7)
+    monkeypatch.setattr(http, "RETRY_SECONDS", (0,) * 7)
 
 
 def everything(shards):

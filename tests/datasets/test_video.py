@@ -4,11 +4,11 @@ import cv2
 import numpy as np
 import pytest
 
+from ppgeo.core.errors import UserError
 from ppgeo.datasets.discover import find_recordings, open_footage
 from ppgeo.datasets.footage.video import Video
-from ppgeo.datasets.images import save
-from ppgeo.datasets.synthetic import SyntheticDrive
-from ppgeo.errors import UserError
+from ppgeo.datasets.synthetic.drive import SyntheticDrive
+from ppgeo.imaging.images import save
 from tests.helpers import difference, encode_video, save_video
 
 CODEC_NOISE = 5

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 import torch
 
+from ppgeo.datasets.analysis.framed_footage import View
 from ppgeo.datasets.footage.video import Video
-from ppgeo.datasets.framing import Box, Framing
-from ppgeo.datasets.images import save
-from ppgeo.datasets.travel import TravelPoint
-from ppgeo.datasets.truth import read_kitti_split
-from ppgeo.datasets.view import View
+from ppgeo.datasets.ground_truth import read_kitti_split
 from ppgeo.depth.metrics import depth_metrics, scored_pixels
 from ppgeo.depth.network import MAX_DEPTH, MIN_DEPTH, elu
 from ppgeo.depth.predict import DepthPredictor
+from ppgeo.imaging.framing import Box, Framing
+from ppgeo.imaging.images import save
+from ppgeo.imaging.travel_point import TravelPoint
 
 
 def test_our_elu_is_pytorchs():

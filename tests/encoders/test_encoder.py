@@ -7,9 +7,9 @@ import torchvision
 
 import ppgeo
 from ppgeo.encoders.augment import change_looks
+from ppgeo.encoders.converters import IMAGENET
 from ppgeo.encoders.encoder import Encoder, EncoderSpec
 from ppgeo.encoders.export import save_safetensors
-from ppgeo.encoders.foreign import IMAGENET
 
 BACKBONES = [
     "resnet18",

@@ -7,10 +7,10 @@ import timm
 import torch
 
 import ppgeo
-from ppgeo import stored
+from ppgeo.core import serialization
+from ppgeo.encoders.converters import IMAGENET
 from ppgeo.encoders.encoder import Encoder, EncoderSpec
 from ppgeo.encoders.export import describe, save_safetensors, save_state_dict
-from ppgeo.encoders.foreign import IMAGENET
 
 
 def random_encoder(name, per_channel=False):
@@ -39,11 +39,11 @@ def test_an_export_loads_in_ppgeo_and_in_timm(tmp_path, name, save, suffix):
 
 def test_an_export_without_a_classifier_opens_and_one_of_another_depth_does_not(tmp_path):
     encoder = random_encoder("resnet18")
-    stored.write_tensors(tmp_path / "a.safetensors", "model", describe(encoder), encoder.backbone.state_dict())
+    serialization.write_tensors(tmp_path / "a.safetensors", "model", describe(encoder), encoder.backbone.state_dict())
     image = torch.rand(1, 3, 64, 96)
     assert_same_features(ppgeo.load_encoder(tmp_path / "a.safetensors")(image), encoder(image))
     deeper = random_encoder("resnet34").backbone.state_dict()
-    stored.write_tensors(tmp_path / "b.safetensors", "model", describe(encoder), deeper)
+    serialization.write_tensors(tmp_path / "b.safetensors", "model", describe(encoder), deeper)
     with pytest.raises(ppgeo.UserError, match="does not belong"):
         ppgeo.load_encoder(tmp_path / "b.safetensors")
 

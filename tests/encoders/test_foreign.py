@@ -8,10 +8,10 @@ import torch
 import torchvision
 
 import ppgeo
+from ppgeo.core.errors import UserError
 from ppgeo.depth.network import DepthNet
-from ppgeo.encoders.foreign import IMAGENET
-from ppgeo.encoders.models import read_model
-from ppgeo.errors import UserError
+from ppgeo.encoders.converters import IMAGENET
+from ppgeo.encoders.weights import read_model
 from ppgeo.pose.network import MotionNet
 
 

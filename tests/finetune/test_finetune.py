@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 import ppgeo
 from ppgeo.datasets.footage.video import Video
-from ppgeo.datasets.framing import Box, Framing
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.encoders.models import read_model
-from ppgeo.finetune import comparison
-from ppgeo.finetune.augment import corrected, move_camera
-from ppgeo.finetune.course import choose_view, prepare
-from ppgeo.finetune.frames import LabelledFrames
-from ppgeo.finetune.raw import RawPolicy
-from ppgeo.finetune.splits import hold_out, take_blocks
+from ppgeo.encoders.weights import read_model
+from ppgeo.evaluation import comparison
+from ppgeo.exporting.policy_graph import RawPolicy
+from ppgeo.finetune.data.augment import corrected, move_camera
+from ppgeo.finetune.data.dataset import choose_view, prepare
+from ppgeo.finetune.data.frames import LabelledFrames
+from ppgeo.finetune.data.splits import hold_out, take_blocks
+from ppgeo.imaging.framing import Box, Framing
 from ppgeo.viz.saliency import eigen_cam
 
 

@@ -8,8 +8,8 @@ import torch
 
 import ppgeo
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.finetune.course import choose_view, prepare
-from ppgeo.finetune.fit import labelled_share
+from ppgeo.finetune.data.dataset import choose_view, prepare
+from ppgeo.finetune.run import labelled_share
 
 QUICK = ("--encoder", "random:small_cnn", "--size", "64x64", "--epochs", 3)
 LEARNING = ("--encoder", "random:small_cnn", "--size", "64x96", "--freeze", "unfrozen", "--learning-rate", 2e-3)
@@ -41,7 +41,7 @@ def test_straight_is_where_the_picture_does_not_turn(tmp_path, log, drive, comma
 
 
 def test_straight_stays_zero_when_most_of_the_drive_is_one_turn(tmp_path, pictures, command):
-    from ppgeo.datasets.synthetic import SyntheticDrive
+    from ppgeo.datasets.synthetic.drive import SyntheticDrive
     from tests.helpers import save_video
 
     drive = SyntheticDrive(seconds=1)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import ppgeo
-from ppgeo.datasets.images import save
-from ppgeo.datasets.manifest import Manifest
+from ppgeo.datasets.shards.manifest import Manifest
+from ppgeo.imaging.images import save
 from tests.helpers import encode_video, save_video
 
 STUDY = ("--size", "64x64", "--epochs", 1, "--seeds", 1, "--label-fraction", 1, "--baselines", "random")

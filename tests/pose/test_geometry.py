@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppgeo.pose.camera import mirror_camera, reproject
 from ppgeo.pose.metrics import odometry_metrics, positions, to_steps
+from ppgeo.pose.projection import mirror_camera, reproject
 from ppgeo.pose.rigid import invert, mirror, to_matrix
 
 CAMERA = torch.tensor([0.8, 1.6, 0.45, 0.4], dtype=torch.float64)

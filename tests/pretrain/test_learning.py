@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import ppgeo
-from ppgeo import stored
-from ppgeo.datasets.manifest import Manifest
-from ppgeo.datasets.synthetic import SyntheticDrive
-from ppgeo.encoders.models import read_model
-from ppgeo.hardware import to_float
+from ppgeo.core import serialization
+from ppgeo.core.hardware import to_float
+from ppgeo.datasets.shards.manifest import Manifest
+from ppgeo.datasets.synthetic.drive import SyntheticDrive
+from ppgeo.encoders.weights import read_model
 from ppgeo.pretrain.health import find_teacher_faults
 
 SMALL_ENCODER = "random:test_resnet"
@@ -44,7 +44,7 @@ def test_stage_1_learns_the_road(stage_1):
 def test_a_teacher_that_follows_its_tracks_is_not_refused_for_its_pose_network(tmp_path, stage_1, shards):
     model = read_model(stage_1, "geometry")
     blind = model.tensors | {"pose.head.layers.6.weight": torch.zeros(6, 256, 1, 1)}
-    stored.write_tensors(tmp_path / "a.safetensors", "model", model.description | {"earlier_steps": 5000}, blind)
+    serialization.write_tensors(tmp_path / "a.safetensors", "model", model.description | {"earlier_steps": 5000}, blind)
     config = ppgeo.PretrainConfig("motion", encoder="small_cnn", init=str(tmp_path / "a.safetensors"), steps=1)
     assert ppgeo.run_pretraining(shards, tmp_path / "run", config)["motion"]["steps"] == 1
 

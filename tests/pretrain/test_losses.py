@@ -7,17 +7,17 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ppgeo.datasets.clips import Clips
-from ppgeo.datasets.shards import Shards
-from ppgeo.datasets.tracks import track, tracking_image
+from ppgeo.core.hardware import to_float
+from ppgeo.datasets.analysis.tracks import track, tracking_image
+from ppgeo.datasets.shards.clips import Clips
+from ppgeo.datasets.shards.reader import Shards
 from ppgeo.depth.network import MAX_DEPTH, MIN_DEPTH, inverse_depth
-from ppgeo.hardware import to_float
-from ppgeo.pose.guidance import solve_distance, unit_motion
-from ppgeo.pretrain import losses
-from ppgeo.pretrain.clip_loss import clip_loss
-from ppgeo.pretrain.flips import flip_some
-from ppgeo.pretrain.ground import Ground
-from ppgeo.pretrain.losses import PhotometricError, Views, smoothness_loss, view_synthesis_loss, warp
+from ppgeo.pose.from_tracks import solve_distance, unit_motion
+from ppgeo.pretrain.losses import photometric
+from ppgeo.pretrain.losses.clip import clip_loss
+from ppgeo.pretrain.losses.ground import Ground
+from ppgeo.pretrain.losses.photometric import PhotometricError, Views, smoothness_loss, view_synthesis_loss, warp
+from ppgeo.pretrain.tasks.flips import flip_some
 
 
 @given(st.integers(2, 50), st.integers(2, 50), st.floats(0.3, 2), st.floats(0.2, 0.8))
@@ -100,7 +100,7 @@ def test_flipping_everything_leaves_the_loss_as_it_is(shards):
 
 
 def test_the_loss_in_parts_and_its_gradients_equal_the_loss_at_once(shards, monkeypatch):
-    monkeypatch.setattr(losses, "_CPU_PIXELS", 2 * 64 * 128)
+    monkeypatch.setattr(photometric, "_CPU_PIXELS", 2 * 64 * 128)
     batch = Clips(Shards(shards), 3).read(range(0, 50, 10))
     clips, mask = to_float(batch["frames"]), torch.rand(5, 64, 128) > torch.rand(5, 1, 1)
     inputs = [

@@ -7,18 +7,18 @@ import torch
 from safetensors.torch import load_file
 
 import ppgeo
-from ppgeo import stored
-from ppgeo.datasets.clips import Clips
-from ppgeo.datasets.shards import Shards
-from ppgeo.encoders.models import read_model
-from ppgeo.pose.camera import view_units
+from ppgeo.core import serialization
+from ppgeo.datasets.shards.clips import Clips
+from ppgeo.datasets.shards.reader import Shards
+from ppgeo.encoders.weights import read_model
 from ppgeo.pose.network import MotionNet
-from ppgeo.pretrain.geometry import GeometryTask
+from ppgeo.pose.projection import view_units
 from ppgeo.pretrain.health import find_encoder_faults, find_faults, find_teacher_faults, health_figures, health_metrics
-from ppgeo.pretrain.motion import MotionTask, _bend
+from ppgeo.pretrain.initialise import Start, stored_geometry
 from ppgeo.pretrain.recipes import GUIDED
-from ppgeo.pretrain.start import Start, stored_geometry
-from ppgeo.pretrain.teacher import Teacher
+from ppgeo.pretrain.tasks.geometry import GeometryTask
+from ppgeo.pretrain.tasks.motion import MotionTask, _bend
+from ppgeo.pretrain.tasks.teacher import Teacher
 
 TINY = ("--init", "random:resnet10t", "--batch-size", 3)
 
@@ -49,7 +49,9 @@ def test_stage_2_needs_a_healthy_teacher(tmp_path, run, shards, refusal):
     assert "no geometry stage" in refusal(*stage_2)
     model = read_model(run, "geometry")
     flat = model.tensors | {"depth.decoder.heads.0.weight": torch.zeros(1, 16, 3, 3)}
-    stored.write_tensors(tmp_path / "flat.safetensors", "model", model.description | {"earlier_steps": 5000}, flat)
+    serialization.write_tensors(
+        tmp_path / "flat.safetensors", "model", model.description | {"earlier_steps": 5000}, flat
+    )
     assert "collapsed" in refusal(*stage_2, "--init", tmp_path / "flat.safetensors")
 
 
@@ -76,7 +78,7 @@ def test_an_encoder_that_predicts_no_turns_is_reported():
 def test_a_warm_start_fits_what_is_missing_and_never_gets_worse(tmp_path, run, shards):
     model = read_model(run, "geometry")
     headless = {name: tensor for name, tensor in model.tensors.items() if not name.startswith("pose.head.")}
-    stored.write_tensors(tmp_path / "a.safetensors", "model", model.description, headless)
+    serialization.write_tensors(tmp_path / "a.safetensors", "model", model.description, headless)
     config = ppgeo.PretrainConfig("geometry", init=str(tmp_path / "a.safetensors"), steps=4, batch_size=2)
     result = ppgeo.run_pretraining(shards, tmp_path / "run", replace(config, learning_rate=0.02))
     fitted = load_file(tmp_path / "run/geometry/fitting/last.safetensors")
@@ -145,7 +147,7 @@ def test_a_bend_is_taken_back_in_the_unit_that_the_network_predicts(tmp_path, ru
     def loss(prior, yaw):
         """Of a network that sees a bend of `yaw` view units exactly."""
         bend = torch.tensor([0, yaw, 0, 0, 0, 0]).expand(2, 1, 6)
-        monkeypatch.setattr("ppgeo.pretrain.motion._bend", lambda images, batch: (images, bend))
+        monkeypatch.setattr("ppgeo.pretrain.tasks.motion._bend", lambda images, batch: (images, bend))
         network = torch.nn.Module()
         network.forward = lambda images: (batch["motion"][:, 0] * units + bend[:, 0]) / (1 if prior else units)
         task = MotionTask(network, teacher, replace(GUIDED, prior=prior, flips=False), data.recordings[0].gap, 0)

@@ -12,22 +12,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppgeo
-from ppgeo import stored
-from ppgeo.datasets.clips import Clips
+from ppgeo.core import serialization
+from ppgeo.datasets.analysis.framed_footage import TrainingRecording, view_for
 from ppgeo.datasets.footage.video import Video
-from ppgeo.datasets.framing import Box, Camera
-from ppgeo.datasets.manifest import Manifest
-from ppgeo.datasets.shards import Shards
-from ppgeo.datasets.synthetic import SyntheticDrive
-from ppgeo.datasets.travel import TravelPoint
-from ppgeo.datasets.view import TrainingRecording, view_for
+from ppgeo.datasets.shards.clips import Clips
+from ppgeo.datasets.shards.manifest import Manifest
+from ppgeo.datasets.shards.reader import Shards
+from ppgeo.datasets.synthetic.drive import SyntheticDrive
 from ppgeo.depth.network import MAX_DEPTH, MIN_DEPTH
 from ppgeo.depth.predict import DepthPredictor
-from ppgeo.pretrain.flips import flip_some
-from ppgeo.pretrain.ground import Ground
+from ppgeo.imaging.camera import Camera
+from ppgeo.imaging.framing import Box
+from ppgeo.imaging.travel_point import TravelPoint
+from ppgeo.ingestion.report import _sheet
+from ppgeo.pretrain.initialise import Start
+from ppgeo.pretrain.losses.ground import Ground
 from ppgeo.pretrain.recipes import GUIDED
-from ppgeo.pretrain.start import Start
-from ppgeo.viz.ingest_report import _sheet
+from ppgeo.pretrain.tasks.flips import flip_some
 from tests.helpers import save_video
 
 WIDTH = 256
@@ -121,7 +122,9 @@ def test_a_model_knows_the_horizon_of_a_still_frame(tmp_path, level, recording):
     image, depth = tilted(level, 0)
     still = Video(save_video(tmp_path / "still.mp4", [image]))
     view = view_for(
-        still, (64, 128), stored.load(list[TrainingRecording], geometry.describe([recording])["recordings"], "model")
+        still,
+        (64, 128),
+        serialization.load(list[TrainingRecording], geometry.describe([recording])["recordings"], "model"),
     )
     assert astuple(view.travel.uncropped(view.framing.crop)) == pytest.approx(TRAVEL, abs=0.015)
 
@@ -137,7 +140,7 @@ def test_another_drive_is_recognised_by_its_point_of_travel(folder, recording):
     geometry, _ = Start(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
     (known,) = geometry.describe([recording])["recordings"]
     view = view_for(
-        Video(folder / "a.mp4"), (64, 128), [stored.load(TrainingRecording, known | {"id": "another"}, "model")]
+        Video(folder / "a.mp4"), (64, 128), [serialization.load(TrainingRecording, known | {"id": "another"}, "model")]
     )
     assert astuple(view.camera) == pytest.approx(astuple(recording.camera))
 

@@ -10,9 +10,9 @@ from gymnasium.utils.env_checker import check_env
 import ppgeo
 from ppgeo.datasets.footage.video import Video
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.sim import reinforcement
-from ppgeo.sim.encoded import EncodedSimulators
-from ppgeo.sim.road import SyntheticRoad
+from ppgeo.sim.envs.road import SyntheticRoad
+from ppgeo.sim.rl import ppo
+from ppgeo.sim.rl.vec_env import EncodedSimulators
 
 SHORT = ("--env-options", "size=(72,128)", "length=100")
 
@@ -94,7 +94,7 @@ def test_ppo_encodes_each_frame_once_continues_and_gives_an_ordinary_policy(tmp_
     config = ppgeo.RlConfig(
         env_options=SHORT[1:], steps=192, rollout=96, batch_size=32, learning_rate=0.01, size="64x64"
     )
-    encode, save, encoded, trainings = EncodedSimulators._features, reinforcement._Training._save, [], []
+    encode, save, encoded, trainings = EncodedSimulators._features, ppo._Training._save, [], []
 
     def stopped_once(training):
         save(training)
@@ -102,7 +102,7 @@ def test_ppo_encodes_each_frame_once_continues_and_gives_an_ordinary_policy(tmp_
         if len(trainings) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(reinforcement._Training, "_save", stopped_once)
+    monkeypatch.setattr(ppo._Training, "_save", stopped_once)
     with pytest.raises(KeyboardInterrupt):
         ppgeo.run_rl("random:small_cnn", tmp_path, config)
     monkeypatch.setattr(
@@ -115,12 +115,12 @@ def test_ppo_encodes_each_frame_once_continues_and_gives_an_ordinary_policy(tmp_
     ]
     with pytest.raises(ppgeo.UserError, match="steps was 192"):
         ppgeo.run_rl("random:small_cnn", tmp_path, replace(config, steps=500))
-    ppo, frames = trainings[-1].ppo, encoded[:6]
-    stack = torch.as_tensor(ppo.env.venv._observe(frames[-4:])).flatten()
+    agent, frames = trainings[-1].ppo, encoded[:6]
+    stack = torch.as_tensor(agent.env.venv._observe(frames[-4:])).flatten()
     command("export", tmp_path, "--out", tmp_path / "a.onnx")
     for driver in map(ppgeo.load_policy, (tmp_path, tmp_path / "a.onnx")):
         commands = [list(driver.act(frame).values()) for frame in frames][-1]
-        np.testing.assert_allclose(commands, ppo.predict(stack.numpy(), deterministic=True)[0], atol=0.02)
+        np.testing.assert_allclose(commands, agent.predict(stack.numpy(), deterministic=True)[0], atol=0.02)
     # The simulator's steering is the policy's own, on the frame that it showed.
     command("drive", tmp_path / "a.onnx", "--episodes", 1, "--out", tmp_path / "a.csv", *SHORT)
     steering = np.genfromtxt(tmp_path / "a.csv", delimiter=",", skip_header=1, invalid_raise=False)[0, -1]

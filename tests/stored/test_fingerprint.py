@@ -1,7 +1,7 @@
 import shutil
 from pathlib import Path
 
-from ppgeo.datasets.shards import Shards
+from ppgeo.datasets.shards.reader import Shards
 
 
 def test_stored_shards_keep_their_fingerprint(tmp_path):

@@ -17,9 +17,9 @@ import ppgeo
 from ppgeo.cli import main
 from ppgeo.commands import pretrain
 from ppgeo.commands.options import parse
-from ppgeo.datasets.clips import Clips
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.datasets.shards import Shards
+from ppgeo.datasets.shards.clips import Clips
+from ppgeo.datasets.shards.reader import Shards
 
 ODD_VALUES = [None, True, -1, 0, 0.5, 1e30, float("nan"), "", "../x", [], [1], {}, {"a": 1}]
 FRAME = np.random.default_rng(0).integers(0, 256, (144, 256, 3), np.uint8)
@@ -200,7 +200,7 @@ def test_a_changed_setting_is_refused_and_a_note_is_not(own):
         assert outcome(*call)["steps"]
 
 
-@pytest.mark.parametrize("network", ["finetune.heads.Mlp", "encoders.encoder.Encoder"])
+@pytest.mark.parametrize("network", ["policy.heads.Mlp", "encoders.encoder.Encoder"])
 def test_a_bug_in_a_constructor_is_not_blamed_on_the_file(own, monkeypatch, network):
     def broken(*_):
         raise TypeError("a bug")

@@ -14,8 +14,8 @@ import torch
 from safetensors.torch import save_file
 
 import ppgeo
-from ppgeo.datasets.clips import Clips
-from ppgeo.datasets.shards import Shards
+from ppgeo.datasets.shards.clips import Clips
+from ppgeo.datasets.shards.reader import Shards
 
 
 def filled(name, shape, dtype):

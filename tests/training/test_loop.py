@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 import ppgeo
-from ppgeo.errors import UserError
+from ppgeo.core.errors import UserError
 from ppgeo.training.loop import synchronise_batchnorm, train
 from ppgeo.training.optimizer import AdamW
-from ppgeo.training.order import SampleOrder, Samples
+from ppgeo.training.sampler import SampleOrder, Samples
 from ppgeo.training.task import Plan, Task
 
 IMAGES = torch.randn(50, 3, 6, 6, generator=torch.Generator().manual_seed(0))

@@ -4,8 +4,8 @@ import sys
 import pytest
 import torch
 
-from ppgeo import hardware
-from ppgeo.errors import UserError
+from ppgeo.core import hardware
+from ppgeo.core.errors import UserError
 
 REPORT_PRECISION = """
 import torch

@@ -10,9 +10,9 @@ from ppgeo.training.checkpoint import read_state
 RANK_SCRIPT = """
 import json, os, signal, sys
 from ppgeo.cli import main
-from ppgeo.training import loop, run
+from ppgeo.training import loop, run_folder
 
-step, run.SHARING_SECONDS = loop._Loop._step, 0.2
+step, run_folder.SHARING_SECONDS = loop._Loop._step, 0.2
 
 def watched(self, stream, rate):
     stage = self.folder.name

@@ -21,7 +21,7 @@ KILLS = int(os.environ.get("PPGEO_TEST_KILLS", 4))
 def start(work):
     """In a process that has its imports behind it, so that a kill lands in the run."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["ppgeo.pretrain.stages", "ppgeo.finetune.fit", "torch.utils.tensorboard"])
+    context.set_forkserver_preload(["ppgeo.pretrain.run", "ppgeo.finetune.run", "torch.utils.tensorboard"])
     (process := context.Process(target=work)).start()
     return process
 

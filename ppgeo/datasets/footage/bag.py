@@ -8,11 +8,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ppgeo.datasets.arrays import Image
+from ppgeo.core.errors import UserError, first_line, require, require_extra
+from ppgeo.core.serialization import digest
 from ppgeo.datasets.footage.base import Footage, Frame, Sampler
-from ppgeo.datasets.images import check_size, decode, resize, shrunk, size_of, to_rgb
-from ppgeo.errors import UserError, first_line, require, require_extra
-from ppgeo.stored import digest
+from ppgeo.imaging.arrays import Image
+from ppgeo.imaging.images import check_size, decode, resize, shrunk, size_of, to_rgb
 
 BAG_SUFFIXES = {".bag", ".mcap", ".db3"}
 _IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")

@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ppgeo.datasets.arrays import Image, Size
-from ppgeo.datasets.images import check_size, size_of
-from ppgeo.errors import require
+from ppgeo.core.errors import require
+from ppgeo.imaging.arrays import Image, Size
+from ppgeo.imaging.images import check_size, size_of
 
 
 class Frame(NamedTuple):

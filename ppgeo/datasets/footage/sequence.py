@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ppgeo.datasets.arrays import Array, Image, Size
+from ppgeo.core.errors import require
 from ppgeo.datasets.footage.base import Footage, Frame, Sampler
-from ppgeo.datasets.images import decode_file, read_header, resize, shrunk, size_of
-from ppgeo.errors import require
+from ppgeo.imaging.arrays import Array, Image, Size
+from ppgeo.imaging.images import decode_file, read_header, resize, shrunk, size_of
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 ASSUMED_FPS = 10.0

@@ -11,10 +11,10 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 from av.video.stream import VideoStream
 
-from ppgeo.datasets.arrays import Image, Size
+from ppgeo.core.errors import UserError, first_line, require
 from ppgeo.datasets.footage.base import Footage, Frame, Sampler
-from ppgeo.datasets.images import resize, shrunk
-from ppgeo.errors import UserError, first_line, require
+from ppgeo.imaging.arrays import Image, Size
+from ppgeo.imaging.images import resize, shrunk
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts"),

@@ -8,9 +8,9 @@ from pathlib import Path
 import av
 import numpy as np
 
+from ppgeo.core.files import atomic
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.sequence import typical_interval
-from ppgeo.files import atomic
 
 _TICK = Fraction(1, 60_000)
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ppgeo.datasets.arrays import Array
 from ppgeo.datasets.footage.base import Frame
-from ppgeo.datasets.images import decode_file
+from ppgeo.imaging.arrays import Array
+from ppgeo.imaging.images import decode_file
 
 MAX_LAG_SECONDS = 0.25
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ppgeo.datasets.arrays import Array, Image
+from ppgeo.core.errors import UserError, require
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.datasets.footage.sequence import ASSUMED_FPS, ImageSequence, frame_times, read_image, typical_interval
-from ppgeo.datasets.logs.columns import STATE_PREFIX
 from ppgeo.datasets.logs.depth import DepthFollower, read_depth_files
 from ppgeo.datasets.logs.sentinels import find_sentinels
-from ppgeo.errors import UserError, require
+from ppgeo.datasets.tables.columns import STATE_PREFIX
+from ppgeo.imaging.arrays import Array, Image
 
 log = logging.getLogger(__name__)
 MAX_LABEL_GAP_SECONDS = 0.5

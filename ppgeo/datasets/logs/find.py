@@ -9,19 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
-from ppgeo.datasets.archives import unpacked
+from ppgeo.core.errors import UserError, require
+from ppgeo.core.files import StrPath, as_paths, walk
+from ppgeo.datasets.footage.archives import unpacked
 from ppgeo.datasets.footage.bag import bags_among
 from ppgeo.datasets.footage.video import VIDEO_SUFFIXES
-from ppgeo.datasets.logs.columns import STATE_PREFIX, label_of, parse_columns
-from ppgeo.datasets.logs.donkey import is_tub, read_tub
 from ppgeo.datasets.logs.drive import Drive, NotALog
+from ppgeo.datasets.logs.formats.donkey import is_tub, read_tub
+from ppgeo.datasets.logs.formats.nuway import bag_of, read_nuway
+from ppgeo.datasets.logs.formats.ros import read_bag
+from ppgeo.datasets.logs.formats.tabular import read_image_log, read_video_log
 from ppgeo.datasets.logs.listing import Listing
-from ppgeo.datasets.logs.nuway import bag_of, read_nuway
-from ppgeo.datasets.logs.ros import read_bag
-from ppgeo.datasets.logs.sheet import TABLE_SUFFIXES
-from ppgeo.datasets.logs.tabular import read_image_log, read_video_log
-from ppgeo.errors import UserError, require
-from ppgeo.files import StrPath, as_paths, walk
+from ppgeo.datasets.tables.columns import STATE_PREFIX, label_of, parse_columns
+from ppgeo.datasets.tables.header import TABLE_SUFFIXES
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 
+from ppgeo.core.files import visible
 from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES
-from ppgeo.files import visible
 
 
 class Listing:

@@ -6,7 +6,7 @@ So a value is rejected only if it is a usual code that the other readings do not
 
 import numpy as np
 
-from ppgeo.datasets.arrays import Array
+from ppgeo.imaging.arrays import Array
 
 _NINES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 999999, 9999999)
 _INTEGER_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31, 2**32)

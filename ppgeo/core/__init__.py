@@ -1,0 +1,1 @@
+"""Basics that every part shares: errors, files, formats, options, progress and hardware."""

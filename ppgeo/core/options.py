@@ -1,0 +1,111 @@
+"""Checks options by their type annotations, so that the library and the command line accept the same things."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from types import UnionType
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic.dataclasses import dataclass
+
+from ppgeo.core.errors import UserError, require
+from ppgeo.core.files import StrPath
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def _joined_by(separator: str) -> BeforeValidator:
+    def join(value: Any) -> Any:
+        return separator.join(map(str, value)) if isinstance(value, tuple | list) else value
+
+    return BeforeValidator(join)
+
+
+SizeText = Annotated[str, _joined_by("x")]
+"""`"64x128"`; a library call may give `(64, 128)`."""
+NumbersText = Annotated[str, _joined_by(",")]
+"""`"60,25,0,0"`; a library call may give `(60, 25, 0, 0)`."""
+
+
+def _as_meant(value: Any, annotation: Any) -> Any:
+    """Respell what can only mean one thing: a choice in another letter case, a path for text, one item for several."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
+    if origin in (Union, UnionType) and value is not None:
+        for member in arguments:
+            value = _as_meant(value, member)
+    elif origin is Literal and isinstance(value, str):
+        return next((choice for choice in arguments if choice == value.lower()), value)
+    elif origin is Sequence or (origin is tuple and arguments[1:] == (...,)):
+        items = [value] if isinstance(value, str | os.PathLike | int | float) else value
+        if isinstance(items, tuple | list):
+            return tuple(_as_meant(item, arguments[0]) for item in items)
+    elif annotation is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value
+
+
+def _refusal(error: ValidationError, option: str | None = None) -> UserError:
+    first = error.errors()[0]
+    name = option or str(next(iter(first["loc"]), "settings"))
+    cause = "is not an option" if first["type"].startswith("unexpected") else first["msg"][0].lower() + first["msg"][1:]
+    return UserError(f"--{name.replace('_', '-')} {first['input']!r:.200}: {cause}")
+
+
+@dataclass(frozen=True, config=ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True))
+class Config:
+    """The base of every command's settings. A wrong type, choice or name raises `UserError`.
+
+    Subclasses check their ranges in `__post_init__`.
+    """
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _respell(cls, value: Any, info: ValidationInfo) -> Any:
+        return _as_meant(value, cls.__dataclass_fields__[str(info.field_name)].type)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _refuse_plainly(cls, values: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(values)
+        except ValidationError as error:
+            raise _refusal(error) from None
+
+
+def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Make a library call check its arguments as a `Config` checks its fields."""
+    signature = inspect.signature(function)
+
+    @functools.cache
+    def adapter(name: str) -> TypeAdapter[Any]:
+        return TypeAdapter(signature.parameters[name].annotation)
+
+    @functools.wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            annotation = signature.parameters[name].annotation
+            if annotation == StrPath | Sequence[StrPath]:  # `as_paths` takes any iterable, such as a glob.
+                continue
+            if inspect.isclass(annotation) and issubclass(annotation, Config):
+                require(isinstance(value, annotation), f"{name}: must be a {annotation.__name__}, not {value!r:.40}")
+                continue
+            try:
+                bound.arguments[name] = adapter(name).validate_python(_as_meant(value, annotation))
+            except ValidationError as error:
+                raise _refusal(error, name) from None
+        return function(*bound.args, **bound.kwargs)
+
+    return call

@@ -1,0 +1,48 @@
+"""A command's output that is one file."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ppgeo.core.errors import UserError, require
+from ppgeo.core.files import PARTIAL_PREFIX, StrPath, remove
+from ppgeo.core.outputs.inputs import Inputs, require_apart
+from ppgeo.core.outputs.lock import LOCK_NAME, locked
+
+
+@contextmanager
+def output_file(out: StrPath, suffixes: Collection[str], inputs: Inputs, overwrite: bool) -> Iterator[Path]:
+    """Check the output `out`, and yield the path to write. That file becomes `out` if the block succeeds.
+
+    Args:
+        out: The file that the user asked for.
+        suffixes: Those that its name may have, in lower case.
+        inputs: Everything that the command reads.
+        overwrite: Whether an existing `out` may be replaced.
+    """
+    path = Path(out)
+    require(path.suffix.lower() in suffixes, f"{path}: the name must end in {' or '.join(suffixes)}")
+    require(not path.is_dir(), f"{path}: is a folder")
+    require_apart(path, inputs)
+
+    def require_free() -> None:
+        require(overwrite or not path.exists(), f"{path}: already exists; pass --overwrite to replace it")
+
+    require_free()
+    scratch = path.with_name(PARTIAL_PREFIX + path.name)
+    partial = scratch / path.name
+    with locked(path.with_name(f"{LOCK_NAME}-{path.name}"), path):
+        remove(scratch)  # What a killed run left.
+        scratch.mkdir()
+        try:
+            yield partial
+            require_free()
+            partial.replace(path)
+        except UserError as error:  # Messages name the file that the user knows.
+            raise UserError(str(error).replace(str(partial), str(path))) from error
+        except OSError as error:
+            if error.filename == str(partial):
+                error.filename = str(path)
+            raise
+        finally:
+            remove(scratch)

@@ -1,0 +1,1 @@
+"""Measures footage: corner tracks, camera motion, the crop and the mask."""

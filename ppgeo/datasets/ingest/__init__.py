@@ -1,1 +1,0 @@
-"""From footage to shards."""

@@ -1,0 +1,1 @@
+"""Stores training clips, and reads them from disk or a URL."""

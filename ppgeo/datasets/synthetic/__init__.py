@@ -1,0 +1,1 @@
+"""Generates drives with exact depth, pose and steering."""

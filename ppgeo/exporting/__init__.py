@@ -1,0 +1,1 @@
+"""Writes encoders, depth networks and policies as files for other programs."""

@@ -1,0 +1,1 @@
+"""Fine-tunes one policy over vehicles that keep their logs, by federated averaging."""

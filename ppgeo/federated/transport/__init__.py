@@ -1,0 +1,1 @@
+"""Carries messages between a server and its vehicles, over Flower."""

@@ -1,0 +1,1 @@
+"""Turns labelled drives into training batches."""

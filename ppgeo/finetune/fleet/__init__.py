@@ -1,1 +1,0 @@
-"""One policy, fine-tuned over vehicles that keep their logs: federated averaging on Flower."""

@@ -1,0 +1,1 @@
+"""Pixels and cameras: arrays, resizing, crops and the pinhole model."""

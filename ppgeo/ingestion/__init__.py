@@ -1,0 +1,1 @@
+"""Turns footage into training shards."""

@@ -1,0 +1,1 @@
+"""The policy network: an encoder, an optional depth input and a head."""

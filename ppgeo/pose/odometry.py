@@ -1,0 +1,133 @@
+"""The camera's motion from each frame of a recording to the next."""
+
+from dataclasses import astuple, dataclass
+from itertools import chain, islice
+
+import numpy as np
+import torch
+
+from ppgeo.core import serialization
+from ppgeo.core.errors import require
+from ppgeo.core.files import StrPath, write_csv
+from ppgeo.core.hardware import to_float
+from ppgeo.core.options import NumbersText, checked
+from ppgeo.core.outputs.file import output_file
+from ppgeo.core.progress import progress
+from ppgeo.datasets.analysis.curation import Verdict, gather_evidence, judge
+from ppgeo.datasets.analysis.epipolar import solve_motion
+from ppgeo.datasets.analysis.framed_footage import View, view_for_model
+from ppgeo.datasets.analysis.tracks import track, tracking_image
+from ppgeo.datasets.discover import open_footage
+from ppgeo.datasets.footage.base import Footage
+from ppgeo.datasets.footage.sequence import typical_interval
+from ppgeo.depth.network import DepthNet, inverse_depth
+from ppgeo.encoders.inference import Inference
+from ppgeo.encoders.weights import read_model
+from ppgeo.imaging.arrays import Array, Image
+from ppgeo.imaging.images import resize_mask, size_of
+from ppgeo.pose.from_tracks import guided_motion, solve_distance, unit_motion
+from ppgeo.pose.network import MotionNet
+from ppgeo.pose.projection import view_units
+from ppgeo.pose.rigid import invert
+
+COLUMNS = ("time", "rx", "ry", "rz", "tx", "ty", "tz")
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Odometry:
+    times: Array
+    """(N,) of the frames."""
+    motions: Array
+    """`current_from_next` (N - 1, 6)."""
+    view: View
+
+
+@checked
+def predict_odometry(
+    source: StrPath,
+    frames: StrPath,
+    out: StrPath,
+    crop: NumbersText | None = None,
+    camera: NumbersText | None = None,
+    network_only: bool = False,
+    overwrite: bool = False,
+) -> serialization.Json:
+    """Writes the camera's motion from each frame to the next as a CSV."""
+    footage = open_footage(frames)
+    with output_file(out, (".csv",), [source, frames, footage.path], overwrite) as path:
+        odometry = estimate_motion(read_model(source, "geometry"), footage, crop, camera, network_only)
+        write_csv(path, COLUMNS, np.column_stack([odometry.times[:-1], odometry.motions]).tolist())
+    return {"out": str(out), "rows": len(odometry.motions), "translation_unit": "relative"}
+
+
+def estimate_motion(
+    model: serialization.TensorFile,
+    footage: Footage,
+    crop: str | None = None,
+    camera: str | None = None,
+    network_only: bool = False,
+) -> Odometry:
+    """Pairs are as far apart as in training; their motion is shared out over the frames between."""
+    pose = MotionNet.from_model(model)
+    depth = DepthNet.from_model(model) if model.description.get("uses_tracks") and not network_only else None
+    view = view_for_model(footage, model, crop, camera)
+    measure, frames = _Pairs(pose, depth, view), view.frames()
+    opening = list(islice(frames, 4 * _BATCH))
+    require(len(opening) > 1, f"{footage.name}: has one frame; motion needs at least two")
+    interval = typical_interval(np.array([frame.time for frame in opening]))
+    stride = int(np.clip(round(view.gap / max(interval, 1e-3)), 1, len(opening) - 1))
+    stream = iter(progress(chain(opening, frames), "odometry", unit=" frames"))
+    times, motions, inputs, grays = list[float](), list[Array](), list[Image](), list[Image]()
+    while batch := list(islice(stream, _BATCH + stride - len(inputs))):
+        times += [frame.time for frame in batch]
+        inputs += [view.framing.apply(frame.image) for frame in batch]
+        grays += [tracking_image(view.framing.crop.cut(frame.image)) for frame in batch]
+        motions.append(measure(inputs, grays, stride))
+        inputs, grays = inputs[-stride:], grays[-stride:]
+    seconds = np.array(times)
+    rates = np.concatenate(motions) / np.maximum(seconds[stride:] - seconds[:-stride], 1e-6)[:, None]
+    middles, wanted = (seconds[stride:] + seconds[:-stride]) / 2, (seconds[1:] + seconds[:-1]) / 2
+    shared = np.column_stack([np.interp(wanted, middles, rate) for rate in rates.T])
+    return Odometry(seconds, shared * np.diff(seconds)[:, None], view)
+
+
+class _Pairs:
+    """With a `depth` network, motion is solved from tracks wherever there are enough, as in training."""
+
+    def __init__(self, pose: MotionNet, depth: DepthNet | None, view: View) -> None:
+        self.pose, self.depth, self.view = Inference(pose), depth and Inference(depth), view
+        self.camera = torch.tensor(astuple(view.camera))
+        self.units = view_units(self.camera, view.framing.size)
+        self.stack = pose.stack
+        self.to_units = 1 if pose.guided else self.units
+
+    def __call__(self, inputs: list[Image], grays: list[Image], stride: int) -> Array:
+        """`current_from_next` (N - stride, 6) for N framed `inputs` and their tracking images."""
+        size, camera = size_of(grays[0]), self.view.camera
+        heading = self.view.travel.heading(camera)
+        usable = resize_mask(self.view.mask, size)
+        tracks = np.stack([track(first, second, usable) for first, second in zip(grays, grays[stride:], strict=False)])
+        solved = solve_motion(tracks, camera, size, usual_heading=heading)
+        verdicts = judge(gather_evidence(tracks, solved, size), trackable=True)
+        pairs = np.concatenate([inputs[:-stride], inputs[stride:]], axis=-1)
+        # The networks have only seen driving forwards: show them reversing the other way round.
+        backwards = verdicts == Verdict.REVERSING
+        if backwards.any():
+            pairs[backwards], tracks[backwards] = np.roll(pairs[backwards], 3, -1), np.roll(tracks[backwards], 2, -1)
+            solved = solve_motion(tracks, camera, size, usual_heading=heading)
+        images = to_float(torch.from_numpy(pairs))
+        trust = torch.tensor(solved.confidence).float()
+        motion = torch.zeros(len(pairs), 6)
+        if not self.depth or trust.min() < 1:
+            motion = self.pose(self.stack(images.unflatten(1, (2, 3)))).cpu() * self.to_units
+        if self.depth:
+            guide, nearness = torch.tensor(solved.guide).float(), inverse_depth(self.depth(images[:, :3])[0]).cpu()
+            static = torch.from_numpy(solved.static(tracks))
+            distance = solve_distance(
+                unit_motion(guide) / self.units, static, nearness, self.camera.expand(len(pairs), 4)
+            )
+            motion = guided_motion(guide, distance, trust, motion)
+        motion = motion / self.units
+        forwards = np.where(backwards[:, None], motion.numpy(), invert(motion).numpy())
+        return np.where((verdicts == Verdict.PARKED)[:, None], 0.0, forwards)

@@ -1,0 +1,1 @@
+"""The networks and training tasks of the two stages."""

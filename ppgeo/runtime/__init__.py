@@ -1,0 +1,1 @@
+"""Runs a trained policy without torch."""

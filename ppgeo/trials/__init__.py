@@ -1,0 +1,1 @@
+"""Reports on road trials: autonomy, events and a route map."""
