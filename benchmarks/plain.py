@@ -72,8 +72,8 @@ def replay(source, video, out):
         stream.codec_context.width = 640
         stream.codec_context.height = 480
         for image, raw in frames(video, policy.spec.framing.size):
-            policy.respond(sight := policy.see(image), torch.zeros(1, 0), None)
-            picture = av.VideoFrame.from_ndarray(with_heat(raw, eigen_cam(sight.maps)[0]), "rgb24")
+            policy.predict(encoded := policy.encode(image), torch.zeros(1, 0), None)
+            picture = av.VideoFrame.from_ndarray(with_heat(raw, eigen_cam(encoded.maps)[0]), "rgb24")
             container.mux(stream.encode(picture))
         container.mux(stream.encode())
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import tyro
 
 from ppgeo.core.errors import UserError, first_line, require
-from ppgeo.core.files import existing
+from ppgeo.core.files import existing_path
 from ppgeo.core.serialization import Json
 
 
@@ -60,7 +60,7 @@ def parse(kind: type[CommandT], name: str, arguments: Sequence[str]) -> CommandT
             for word in (argument.split("=", 1) if argument.startswith("--") else [argument])
         ]
         if "--config" in words[:-1]:
-            file = existing(words[words.index("--config") + 1])
+            file = existing_path(words[words.index("--config") + 1])
             arguments += _from_toml(file, kind, {word.replace("_", "-") for word in words})
     conf = (
         tyro.conf.OmitArgPrefixes,

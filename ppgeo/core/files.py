@@ -15,7 +15,7 @@ StrPath = str | os.PathLike[str]
 PARTIAL_PREFIX = ".partial-"
 
 
-def existing(path: StrPath) -> Path:
+def existing_path(path: StrPath) -> Path:
     require(Path(path).exists(), f"{path}: no such file or folder")
     return Path(path)
 
@@ -99,4 +99,4 @@ def as_paths(paths: StrPath | Sequence[StrPath]) -> list[Path]:
     """One existing path, or several."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     require(listed, "no input was given")
-    return [existing(path) for path in listed]
+    return [existing_path(path) for path in listed]

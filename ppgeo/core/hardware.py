@@ -87,7 +87,7 @@ def channels_last(module: ModuleT, device: torch.device) -> ModuleT:
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
-def narrow_convolutions(module: ModuleT) -> ModuleT:
+def cast_convolutions(module: ModuleT) -> ModuleT:
     """For a network that is no longer trained: stores its kernels in the format that autocast would give them."""
     if (precision := mixed_precision()) != "no":
         for conv in (child for child in module.modules() if isinstance(child, nn.Conv2d) and child.out_channels > 6):

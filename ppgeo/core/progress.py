@@ -14,7 +14,7 @@ def counter(label: str, **options: Any) -> "tqdm[Any]":
     return progress(None, label, **options)
 
 
-def share_bar(label: str, done: float, **options: Any) -> "tqdm[Any]":
+def fraction_bar(label: str, done: float, **options: Any) -> "tqdm[Any]":
     """A bar from `done` to 1, for work whose length may be given in time."""
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left{postfix}"
     return counter(label, total=1, initial=done, bar_format=layout, **options)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ppgeo.core.errors import UserError, require
-from ppgeo.core.files import StrPath, existing, walk
+from ppgeo.core.files import StrPath, existing_path, walk
 from ppgeo.datasets.footage.archives import unpacked
 from ppgeo.datasets.footage.bag import bag_cameras, bags_among
 from ppgeo.datasets.footage.base import Footage
@@ -60,7 +60,7 @@ def find_recordings(
 
 def open_footage(frames: StrPath) -> Footage:
     """A video, an image, a folder of images, or anything else that holds exactly one recording."""
-    path = existing(frames)
+    path = existing_path(frames)
     if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
         return ImageSequence(path, [path], np.zeros(1))
     files = next(walk(path))[1] if path.is_dir() else []

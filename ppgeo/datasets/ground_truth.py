@@ -10,7 +10,7 @@ import numpy as np
 
 from ppgeo.core import serialization
 from ppgeo.core.errors import UserError, require
-from ppgeo.core.files import existing, walk
+from ppgeo.core.files import existing_path, walk
 from ppgeo.datasets.discover import open_footage
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES, is_depth_map
@@ -56,7 +56,7 @@ def _read_depth_png(path: Path) -> Array:
 def read_kitti_split(root: Path, split: Path) -> list[DepthTruth]:
     """`split` has lines such as `2011_09_26/2011_09_26_drive_0002_sync 69 l`."""
     numbers = defaultdict(list)
-    for row in read_table(existing(split)).rows():
+    for row in read_table(existing_path(split)).rows():
         require(
             len(row) == 3 and row[1].isdecimal() and row[2] in ("l", "r"),
             f"{split}: '{' '.join(row)}' is not FOLDER NUMBER l",
@@ -69,7 +69,7 @@ def read_kitti_split(root: Path, split: Path) -> list[DepthTruth]:
         images = {file.stem: file for file in footage.files()}
         for stem in sorted(set(stems) - images.keys()):
             raise UserError(f"{footage.path}: has no frame {stem}")
-        pairs = [(images[stem], existing(drive / "velodyne_points" / "data" / f"{stem}.bin")) for stem in stems]
+        pairs = [(images[stem], existing_path(drive / "velodyne_points" / "data" / f"{stem}.bin")) for stem in stems]
         found.append(DepthTruth(footage, pairs, _Lidar(drive.parent, camera)))
     return found
 
@@ -104,7 +104,7 @@ class _Lidar:
 
 
 def _calibration(path: Path) -> dict[str, Array]:
-    entries = (line.partition(":") for line in existing(path).read_text(errors="replace").splitlines())
+    entries = (line.partition(":") for line in existing_path(path).read_text(errors="replace").splitlines())
     with serialization.reading(path):
         return {key: np.array(values.split(), float) for key, _, values in entries if key != "calib_time"}
 

@@ -10,10 +10,10 @@ import torch
 from ppgeo.core.errors import require
 from ppgeo.core.files import StrPath
 from ppgeo.core.hardware import to_float
-from ppgeo.datasets.analysis.framed_footage import View, view_for_model
+from ppgeo.datasets.analysis.framed_footage import FramedFootage, frame_for_model
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.depth.network import DepthNet, inverse_depth
-from ppgeo.encoders.inference import Inference
+from ppgeo.encoders.inference import InferenceModel
 from ppgeo.encoders.weights import read_model
 from ppgeo.imaging.arrays import Array, Image
 
@@ -23,12 +23,12 @@ SCALE_MEMORY_FRAMES = 15
 class DepthPredictor:
     """Takes a recording's frames in order. Depth is in metres if `camera_height` is given, else relative."""
 
-    def __init__(self, network: DepthNet, view: View, camera_height: float | None = None) -> None:
+    def __init__(self, network: DepthNet, view: FramedFootage, camera_height: float | None = None) -> None:
         require(
             camera_height is None or 0 < camera_height < 100,
             f"--camera-height {camera_height}: must be metres above the road",
         )
-        self.run, self.view, self.camera_height = Inference(network), view, camera_height
+        self.run, self.view, self.camera_height = InferenceModel(network), view, camera_height
         self.heights: deque[float] = deque(maxlen=SCALE_MEMORY_FRAMES)
         self.road, self.drop = _road_ahead(view)
         require(
@@ -46,7 +46,7 @@ class DepthPredictor:
         camera_height: float | None = None,
     ) -> Self:
         model = read_model(source, "geometry")
-        return cls(DepthNet.from_model(model), view_for_model(footage, model, crop, camera), camera_height)
+        return cls(DepthNet.from_model(model), frame_for_model(footage, model, crop, camera), camera_height)
 
     @property
     def unit(self) -> str:
@@ -64,7 +64,7 @@ class DepthPredictor:
         return np.where(self.view.mask, depths, np.float32("nan")) if masked else depths
 
 
-def _road_ahead(view: View) -> tuple[Array, Array]:
+def _road_ahead(view: FramedFootage) -> tuple[Array, Array]:
     """Pixels (H, W) most likely to show the road, and how far each row's ray falls for a unit of depth (H, 1)."""
     height, width = view.framing.size
     pitch = math.atan(view.travel.heading(view.camera)[1])

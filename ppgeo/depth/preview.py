@@ -13,12 +13,12 @@ from ppgeo.core.progress import counter
 from ppgeo.core.serialization import Json
 from ppgeo.datasets.discover import open_footage
 from ppgeo.datasets.footage.base import Frame
-from ppgeo.datasets.footage.buffer import Spool
+from ppgeo.datasets.footage.buffer import DiskBuffer
 from ppgeo.datasets.footage.writer import write_video
 from ppgeo.depth.predict import DepthPredictor
 from ppgeo.imaging import images
 from ppgeo.imaging.arrays import Array
-from ppgeo.viz.depth import SteadyColours
+from ppgeo.viz.depth import DepthColourScale
 
 PREVIEW_WIDTH = 640
 PICTURE_ROWS = 6
@@ -60,13 +60,13 @@ def _write_picture(predictor: DepthPredictor, path: Path) -> int:
             kept, stride = kept[::2], 2 * stride
     shown = [kept[i] for i in np.linspace(0, len(kept) - 1, min(len(kept), PICTURE_ROWS)).astype(int)]
     depths = predictor(np.stack([framing.apply(image) for image in shown]))
-    rows = [SteadyColours().beside(image, framing, depth) for image, depth in zip(shown, depths, strict=True)]
+    rows = [DepthColourScale().beside(image, framing, depth) for image, depth in zip(shown, depths, strict=True)]
     images.save(path, np.vstack(rows))
     return len(rows)
 
 
 def _write_movie(predictor: DepthPredictor, path: Path) -> int:
-    colours, framing = SteadyColours(), predictor.view.framing
+    colours, framing = DepthColourScale(), predictor.view.framing
     depths = _depths(predictor, max(PREVIEW_WIDTH, framing.size[1]))
     return write_video(path, (Frame(time, colours.beside(image, framing, depth)) for (time, image), depth in depths))
 
@@ -74,7 +74,7 @@ def _write_movie(predictor: DepthPredictor, path: Path) -> int:
 def _write_arrays(predictor: DepthPredictor, path: Path) -> int:
     """An array's header states its length, so the small maps wait on disk until that is known."""
     framing, times = predictor.view.framing, []
-    with atomic(path) as partial, Spool(path.parent) as maps, zipfile.ZipFile(partial, "w") as archive:
+    with atomic(path) as partial, DiskBuffer(path.parent) as maps, zipfile.ZipFile(partial, "w") as archive:
         for frame, depth in _depths(predictor):
             times.append(frame.time)
             maps.append(depth.tobytes())

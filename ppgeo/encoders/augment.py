@@ -27,7 +27,7 @@ def chance(count: int, probability: float, device: torch.device) -> Tensor:
     return torch.rand(count, device=device) < probability
 
 
-def change_looks(clips: Tensor, gray_chance: float, strength: float = 0.2) -> Tensor:
+def photometric_augment(clips: Tensor, gray_chance: float, strength: float = 0.2) -> Tensor:
     """RGB clips in 0..1 (B, T, 3, H, W), with one draw for all frames of a clip."""
     with float32(clips.device):
         return _blur(_recolour(clips, gray_chance, strength))

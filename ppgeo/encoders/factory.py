@@ -22,11 +22,11 @@ def load_encoder(source: StrPath, gray: bool = False, freeze: Freeze = "unfrozen
     It takes (B, C, H, W) floats in 0..1, normalises them itself and returns the last feature map.
     It starts in evaluation mode.
     """
-    if is_named(source):
+    if is_timm_source(source):
         scheme, name = str(source).split(":", 1)
         encoder = _pretrained(name) if scheme == "imagenet" else Encoder(EncoderSpec(name))
     else:
-        encoder = encoder_of(read_model(source))
+        encoder = encoder_from_model(read_model(source))
     return (encoder.to_gray() if gray else encoder).freeze(freeze).eval()
 
 
@@ -35,16 +35,16 @@ def fingerprint(network: nn.Module) -> str:
     return serialization.digest([tensor.flatten()[:8].tolist() for tensor in network.state_dict().values()])
 
 
-def usual_start(name: str) -> str:
+def default_source(name: str) -> str:
     """The SOURCE of a timm model: its ImageNet weights, which only our own small network lacks."""
     return f"{'random' if name == small_cnn.NAME else 'imagenet'}:{name}"
 
 
-def is_named(source: StrPath) -> bool:
+def is_timm_source(source: StrPath) -> bool:
     return str(source).startswith(("imagenet:", "random:"))
 
 
-def encoder_of(model: serialization.TensorFile) -> Encoder:
+def encoder_from_model(model: serialization.TensorFile) -> Encoder:
     require("encoder" in model.description, f"{model.path}: has no single-frame encoder, only a pose network")
     encoder = Encoder(model.field("encoder", EncoderSpec))
     encoder.recordings = serialization.load(
@@ -62,7 +62,7 @@ def encoder_of(model: serialization.TensorFile) -> Encoder:
 def for_pretraining(source: str, size: tuple[int, int]) -> Encoder:
     """A starting point. ImageNet weights take on our normalisation, and adapt to it within a few steps."""
     encoder = load_encoder(source)
-    spec = replace(encoder.spec, mean=OWN_MEAN, std=OWN_STD) if is_named(source) else encoder.spec
+    spec = replace(encoder.spec, mean=OWN_MEAN, std=OWN_STD) if is_timm_source(source) else encoder.spec
     return Encoder(replace(spec, size=size), encoder.backbone)
 
 

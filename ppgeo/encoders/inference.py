@@ -14,14 +14,14 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from ppgeo.core.hardware import (
     ModuleT,
     autocast,
+    cast_convolutions,
     channels_last,
     default_device,
-    narrow_convolutions,
     reuse_freed_memory,
 )
 
 
-def folded(module: ModuleT) -> ModuleT:
+def fold_batch_norm(module: ModuleT) -> ModuleT:
     """BatchNorm goes into the convolution before it. Only in ResNets, whose layers run in the order they are listed."""
     module = copy.deepcopy(module).eval().requires_grad_(False)
     for backbone in [child for child in module.modules() if isinstance(child, ResNet)]:
@@ -33,12 +33,12 @@ def folded(module: ModuleT) -> ModuleT:
     return module
 
 
-class Inference(Generic[ModuleT]):
+class InferenceModel(Generic[ModuleT]):
     """Runs a copy of `module` on the best device, in its fastest layout and precision, without gradients."""
 
     def __init__(self, module: ModuleT, device: torch.device | None = None) -> None:
         self.device = device or default_device()
-        self.module = narrow_convolutions(channels_last(folded(module), self.device))
+        self.module = cast_convolutions(channels_last(fold_batch_norm(module), self.device))
         reuse_freed_memory()
 
     @contextmanager

@@ -7,14 +7,14 @@ from torch import Tensor, nn
 
 from ppgeo.core import serialization
 from ppgeo.core.errors import UserError, require
-from ppgeo.core.files import StrPath, existing
+from ppgeo.core.files import StrPath, existing_path
 from ppgeo.encoders.converters import read_foreign
 
 
 def read_model(source: StrPath, stage: str | None = None) -> serialization.TensorFile:
     """The model at `source`; in a run folder, the best of `stage` or else of the latest stage."""
     require(not str(source).startswith(("imagenet:", "random:")), f"{source}: is only an encoder; name a trained model")
-    path = existing(source)
+    path = existing_path(source)
     require(path.suffix.lower() != ".onnx", f"{path}: only predict takes an ONNX file; name the run that it came from")
     if (path / serialization.RUN_NAME).is_file():
         serialization.read_json(path / serialization.RUN_NAME, "run")

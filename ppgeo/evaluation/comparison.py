@@ -20,19 +20,26 @@ from ppgeo.datasets.analysis.framed_footage import TrainingRecording
 from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.encoder import Encoder
-from ppgeo.encoders.factory import fingerprint, is_named, load_encoder, usual_start
+from ppgeo.encoders.factory import default_source, fingerprint, is_timm_source, load_encoder
 from ppgeo.encoders.weights import read_model
 from ppgeo.evaluation.report import CSV_NAME, REPORT_NAME, RESULT_NAME, SALIENCY_NAME, publish
 from ppgeo.evaluation.steering import mean_change
 from ppgeo.finetune.config import DEFAULT_FUSION, CompareConfig, FinetuneConfig, PolicyConfig
-from ppgeo.finetune.data.dataset import Course, choose_view, fingerprint_drives, load_depth_network, prepare, with_depth
-from ppgeo.finetune.data.feature_cache import FeatureBank
+from ppgeo.finetune.data.dataset import (
+    FinetuneData,
+    choose_framing,
+    fingerprint_drives,
+    load_depth_network,
+    prepare,
+    with_depth,
+)
+from ppgeo.finetune.data.feature_cache import FeatureCache
 from ppgeo.finetune.data.frames import LabelledFrames, labelled_rows, load_frames
 from ppgeo.finetune.data.overlap import drives_showing, footage_samples
-from ppgeo.finetune.data.windows import follows
-from ppgeo.finetune.inference import Reader
-from ppgeo.finetune.metrics import error_figures
-from ppgeo.finetune.run import feature_bank, fit, settings_of
+from ppgeo.finetune.data.windows import is_consecutive
+from ppgeo.finetune.inference import DatasetPredictor
+from ppgeo.finetune.metrics import error_metrics
+from ppgeo.finetune.run import fit, make_feature_cache, settings_of
 from ppgeo.imaging import images
 from ppgeo.imaging.arrays import Array
 from ppgeo.imaging.framing import Framing
@@ -40,7 +47,7 @@ from ppgeo.policy.depth_input import SENSOR
 from ppgeo.policy.explain import explain
 from ppgeo.policy.model import Policy
 from ppgeo.runtime.spec import PolicySpec
-from ppgeo.training.run_folder import claim, start_accelerator
+from ppgeo.training.run_folder import open_run_folder, start_accelerator
 from ppgeo.viz.saliency import with_heat
 
 log = logging.getLogger(__name__)
@@ -69,22 +76,22 @@ def compare(
     with output_folder(out, STUDY, inputs, overwrite, everything) as folder:
         # Every encoder sees the same pixels: those of the first that knows how it was trained.
         lead = next((model for model in models.values() if model.spec.size), next(iter(models.values())))
-        view = choose_view(drives, lead, config, _framing_so_far(folder))
+        view = choose_framing(drives, lead, config, _framing_so_far(folder))
         study = {key: value for key, value in _shared(config).items() if key not in ("gray", "seed", "size", "crop")}
         study |= {
             "logs": fingerprint_drives(drives),
             "test": fingerprint_drives(tests),
             "framing": asdict(view.framing),
         }
-        course = prepare(drives, view, config, network, with_test=not tests)
-        frames = _test_frames(tests, course, config) if tests else course.frames
-        rows = labelled_rows(frames) if tests else course.test
-        _require_unseen(tests, frames, course)
+        data = prepare(drives, view, config, network, with_test=not tests)
+        frames = _test_frames(tests, data, config) if tests else data.frames
+        rows = labelled_rows(frames) if tests else data.test
+        _require_unseen(tests, frames, data)
         _record(folder, study | ({"depth": fingerprint(network)} if network else {}))
         for source, model in models.items():
             has_seen = _has_seen(source, tests or drives, frames, rows)
-            examiner = _Examiner(course, frames, rows, model)
-            _run_cells(folder, source, model, course, examiner, config, has_seen)
+            examiner = _Examiner(data, frames, rows, model)
+            _run_cells(folder, source, model, data, examiner, config, has_seen)
         table = publish(folder, frames.images[examiner.shown], len(rows))
     seen_by = sorted({row["encoder"] for row in table if row["saw_test_footage"]})
     if seen_by:
@@ -104,20 +111,24 @@ def _run_cells(
     folder: Path,
     source: str,
     model: Encoder,
-    course: Course,
+    data: FinetuneData,
     examiner: "_Examiner",
     config: CompareConfig,
     has_seen: bool,
 ) -> None:
     """Fine-tune and score one encoder in each combination that the study `folder` lacks."""
-    bank = feature_bank(course, model)
-    bank.keeps_maps = examiner.bank.keeps_maps = any(cell.fusion in ("dcn", "zacn") for cell in _cells(config))
+    feature_cache = make_feature_cache(data, model)
+    feature_cache.keeps_maps = examiner.feature_cache.keeps_maps = any(
+        cell.fusion in ("dcn", "zacn") for cell in _cells(config)
+    )
     for cell in _cells(config):
         run = folder / "runs" / _name(model, cell)
         if not (run / RESULT_NAME).exists():
             frozen = cell.freeze == "frozen"
-            with claim(run, {"policy": settings_of(cell) | {"depth": None}}, [], overwrite=False):
-                summary, state = fit(course, model if frozen else copy.deepcopy(model), cell, run / "policy", bank)
+            with open_run_folder(run, {"policy": settings_of(cell) | {"depth": None}}, [], overwrite=False):
+                summary, state = fit(
+                    data, model if frozen else copy.deepcopy(model), cell, run / "policy", feature_cache
+                )
             result = {key: getattr(cell, key) for key in ("gray", "head", "fusion", "freeze", "label_fraction", "seed")}
             result |= {"encoder": source, "weights": fingerprint(model), "history": state.history}
             result["labels"] = summary["training_frames"] + summary["validation_frames"]
@@ -129,18 +140,18 @@ def _run_cells(
             )
 
 
-def _require_unseen(tests: Sequence[Drive], frames: LabelledFrames, course: Course) -> None:
+def _require_unseen(tests: Sequence[Drive], frames: LabelledFrames, data: FinetuneData) -> None:
     """Refuse `tests`, which were decoded into `frames`, if they share footage with the training logs."""
     if not tests:
         return
-    same_file = [number for number, drive in enumerate(tests) if drive.footage.fingerprint() in course.drives]
-    for number in same_file + drives_showing(frames, [footage_samples(course.frames)]):
+    same_file = [number for number, drive in enumerate(tests) if drive.footage.fingerprint() in data.drives]
+    for number in same_file + drives_showing(frames, [footage_samples(data.frames)]):
         raise UserError(f"{tests[number].name}: its footage is among the training logs, so it cannot be a --test")
 
 
 def _has_seen(source: str, drives: Sequence[Drive], frames: LabelledFrames, rows: Array) -> bool:
     """Return whether the model `source` was trained on the footage of the test `rows`, which are among `drives`."""
-    if is_named(source):
+    if is_timm_source(source):
         return False
     model = read_model(source)
     recordings = serialization.load(list[TrainingRecording], model.description.get("recordings", []), model.path)
@@ -172,14 +183,14 @@ def _name(encoder: Encoder, cell: FinetuneConfig) -> str:
     return "-".join([fingerprint(encoder)[:8], *extras, cell.freeze, f"{cell.label_fraction:g}", str(cell.seed)])
 
 
-def _test_frames(tests: Sequence[Drive], course: Course, config: CompareConfig) -> LabelledFrames:
-    framing = course.view.framing
+def _test_frames(tests: Sequence[Drive], data: FinetuneData, config: CompareConfig) -> LabelledFrames:
+    framing = data.view.framing
     for drive in tests:
         require(
             framing.fits(drive.footage.size), f"{drive.name}: its frames have another shape than the training logs'"
         )
     frames = load_frames(tests, framing, ["steering"], config.state, depth=config.depth == SENSOR)
-    return with_depth(frames, framing, course.depth_network)
+    return with_depth(frames, framing, data.depth_network)
 
 
 def _with_baselines(encoders: Sequence[StrPath], config: CompareConfig) -> dict[str, Encoder]:
@@ -187,7 +198,7 @@ def _with_baselines(encoders: Sequence[StrPath], config: CompareConfig) -> dict[
     for scheme, name in itertools.product(
         config.baselines, dict.fromkeys(model.spec.name for model in models.values())
     ):
-        if (source := usual_start(name) if scheme == "imagenet" else f"random:{name}") not in models:
+        if (source := default_source(name) if scheme == "imagenet" else f"random:{name}") not in models:
             models[source] = _load(source, config)
     return models
 
@@ -219,9 +230,9 @@ def _record(folder: Path, study: serialization.Json) -> None:
 class _Examiner:
     """Scores the policies of one encoder on the test frames."""
 
-    def __init__(self, course: Course, frames: LabelledFrames, rows: Array, encoder: Encoder) -> None:
+    def __init__(self, data: FinetuneData, frames: LabelledFrames, rows: Array, encoder: Encoder) -> None:
         self.frames, self.rows, self.true = frames, rows, frames.labels[rows, 0]
-        self.bank = FeatureBank(encoder, frames, course.view.horizon, 0.0, start_accelerator().device)
+        self.feature_cache = FeatureCache(encoder, frames, data.view.horizon, 0.0, start_accelerator().device)
         # From hard left to hard right.
         self.shown = rows[
             np.argsort(self.true)[np.linspace(0.03 * len(rows), 0.97 * len(rows) - 1, SALIENCY_FRAMES).astype(int)]
@@ -229,7 +240,9 @@ class _Examiner:
 
     def score(self, run: Path, frozen: bool) -> serialization.Json:
         policy = Policy.from_model(read_model(run))
-        reader = Reader(policy, self.frames, self.bank if frozen and not policy.fusion.inside_encoder else None)
+        reader = DatasetPredictor(
+            policy, self.frames, self.feature_cache if frozen and not policy.fusion.inside_encoder else None
+        )
         steering = reader.predict(self.rows)[:, 0]
         (shown, depth), state = (
             reader.inputs(self.shown),
@@ -237,7 +250,7 @@ class _Examiner:
         )
         pairs = zip(self.frames.images[self.shown], explain(policy, (shown, state, depth))[2], strict=True)
         images.save(run / SALIENCY_NAME, np.hstack([with_heat(*pair) for pair in pairs]))
-        return error_figures(steering, self.true) | {
-            "smoothness": mean_change(steering, follows(self.frames, self.rows)),
-            "constant_rmse": error_figures(np.array(policy.spec.mean[0]), self.true)["rmse"],
+        return error_metrics(steering, self.true) | {
+            "smoothness": mean_change(steering, is_consecutive(self.frames, self.rows)),
+            "constant_rmse": error_metrics(np.array(policy.spec.mean[0]), self.true)["rmse"],
         }

@@ -18,12 +18,12 @@ from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import typical_interval
 from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.datasets.tables.columns import label_of
+from ppgeo.datasets.tables.columns import label_key
 from ppgeo.finetune.data.windows import GAP_INTERVALS
 from ppgeo.finetune.inference import BATCH
 from ppgeo.imaging.arrays import Array
 from ppgeo.policy.runner import load_policy
-from ppgeo.runtime.runner import Driver, Moment
+from ppgeo.runtime.runner import Observation, PolicyRunner
 from ppgeo.runtime.spec import PolicySpec
 
 log = logging.getLogger(__name__)
@@ -34,14 +34,14 @@ def predict(
     policy: StrPath, frames: StrPath, out: StrPath, overwrite: bool = False, columns: Sequence[str] = ()
 ) -> serialization.Json:
     """Writes a CSV with a row for every frame. For a policy that reads state or a depth sensor, `frames` is a log."""
-    driver = load_policy(policy)
-    spec = driver.spec
+    runner = load_policy(policy)
+    spec = runner.spec
     drive = one_drive(frames, spec, columns) if spec.state or spec.sensor_size else None
     footage = drive.footage if drive else open_footage(frames)
     rows: list[list[float]] = []
     with output_file(out, (".csv",), [policy, frames, footage.path], overwrite) as path:
-        for times, moments in follow(driver, footage, drive, "predict"):
-            rows += np.column_stack([times, driver.run(moments)]).tolist()
+        for times, observations in follow(runner, footage, drive, "predict"):
+            rows += np.column_stack([times, runner.run(observations)]).tolist()
         write_csv(path, ("time", *spec.results), rows)
     novel = {"novel_share": float(np.mean([row[-1] > 1 for row in rows]))} if spec.novelty else {}
     return {"out": str(out), "rows": len(rows), "damaged_frames": footage.damaged} | novel
@@ -53,10 +53,12 @@ def one_drive(source: StrPath, spec: PolicySpec, columns: Sequence[str]) -> Driv
     return drives[0]
 
 
-def follow(driver: Driver, footage: Footage, drive: Drive | None, label: str) -> Iterator[tuple[Array, list[Moment]]]:
-    """The times and moments of a recording, in batches. After a gap, `driver` is reset before the batch is given."""
-    driver.check_shape(footage.size, footage.name)
-    spec, stream = driver.spec, iter(progress(footage.frames(), label, unit=" frames"))
+def follow(
+    runner: PolicyRunner, footage: Footage, drive: Drive | None, label: str
+) -> Iterator[tuple[Array, list[Observation]]]:
+    """The times and moments of a recording, in batches. After a gap, `runner` is reset before the batch is given."""
+    runner.check_shape(footage.size, footage.name)
+    spec, stream = runner.spec, iter(progress(footage.frames(), label, unit=" frames"))
     sensor = drive.follow_depth() if drive and spec.sensor_size else None
     latest, interval = -math.inf, 0.0
     while frames := list(islice(stream, BATCH)):
@@ -65,16 +67,16 @@ def follow(driver: Driver, footage: Footage, drive: Drive | None, label: str) ->
         state = np.empty((len(frames), len(spec.state)), np.float32)
         for column, name in enumerate(spec.state if drive else ()):
             assert drive is not None
-            state[:, column] = np.interp(times, drive.times, drive.labels[label_of(name)])
-        moments = [
-            Moment(image, row, sensor.at(time) if sensor else None)
+            state[:, column] = np.interp(times, drive.times, drive.labels[label_key(name)])
+        observations = [
+            Observation(image, row, sensor.at(time) if sensor else None)
             for (time, image), row in zip(frames, state, strict=True)
         ]
         after_gap = np.diff(times, prepend=latest) > GAP_INTERVALS * interval
         for part in np.split(np.arange(len(frames)), np.flatnonzero(after_gap[1:]) + 1):
             if after_gap[part[0]]:
-                driver.reset()
-            yield times[part], [moments[number] for number in part]
+                runner.reset()
+            yield times[part], [observations[number] for number in part]
         latest = times[-1]
 
 

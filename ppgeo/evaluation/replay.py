@@ -19,10 +19,10 @@ from ppgeo.imaging.images import resize
 from ppgeo.policy.config import Saliency
 from ppgeo.policy.explain import explain
 from ppgeo.policy.model import Policy
-from ppgeo.policy.runner import TorchDriver
+from ppgeo.policy.runner import TorchRunner
 from ppgeo.runtime.spec import PolicySpec
 from ppgeo.viz.arrows import draw_caption, draw_command
-from ppgeo.viz.depth import SteadyColours
+from ppgeo.viz.depth import DepthColourScale
 from ppgeo.viz.saliency import with_heat
 
 WIDTH = 640
@@ -41,22 +41,24 @@ def replay(
     output: str = "steering",
 ) -> Json:
     """Writes an MP4. `depth` is a SOURCE whose depth is shown alongside; `output` is the one that Grad-CAM explains."""
-    driver = TorchDriver(Policy.from_model(read_model(policy)))
-    spec, drive = driver.spec, one_drive(log, driver.spec, columns)
+    runner = TorchRunner(Policy.from_model(read_model(policy)))
+    spec, drive = runner.spec, one_drive(log, runner.spec, columns)
     require(output in spec.outputs, f"--output {output}: {policy} gives only {', '.join(spec.outputs)}")
     size = (round(WIDTH * drive.footage.size[0] / drive.footage.size[1]), WIDTH)
     shown = ["steering", *[name for name in ("speed", "throttle") if name in spec.outputs and name in drive.labels][:1]]
 
     def pictures(predictor: DepthPredictor | None) -> Iterator[Frame]:
-        colours, picked = SteadyColours(), [spec.outputs.index(name) for name in shown]
-        for times, moments in follow(driver, drive.footage, drive, "replay"):
-            inputs, explained = driver.inputs(moments), spec.outputs.index(output)
-            results, driver.memory, heats = explain(driver.policy, inputs, driver.memory, saliency, explained)
+        colours, picked = DepthColourScale(), [spec.outputs.index(name) for name in shown]
+        for times, observations in follow(runner, drive.footage, drive, "replay"):
+            inputs, explained = runner.inputs(observations), spec.outputs.index(output)
+            results, runner.memory, heats = explain(runner.policy, inputs, runner.memory, saliency, explained)
             true, predicted = drive.labels_at(times, shown), results.cpu().numpy()
             depths = (
-                predictor(np.stack([predictor.view.framing.apply(m.image) for m in moments])) if predictor else heats
+                predictor(np.stack([predictor.view.framing.apply(m.image) for m in observations]))
+                if predictor
+                else heats
             )
-            for number, moment in enumerate(moments):
+            for number, moment in enumerate(observations):
                 picture = np.array(resize(moment.image, size))
                 inside = spec.framing.crop.cut(picture)
                 inside[:] = with_heat(inside, heats[number])

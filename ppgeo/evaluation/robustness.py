@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ppgeo.finetune.data.augment import move_camera
 from ppgeo.finetune.data.windows import WINDOW_FRAMES
-from ppgeo.finetune.inference import Disturbance, Reader
+from ppgeo.finetune.inference import DatasetPredictor, Disturbance
 from ppgeo.imaging.arrays import Array
 from ppgeo.policy.explain import explain
 
@@ -17,9 +17,9 @@ ROBUSTNESS_FRAMES, ATTENTION_FRAMES = 200, 24
 ATTENTION_NOISE = (0.1, 0.2, 0.3)
 
 
-def spread_sample(reader: Reader, rows: Array) -> Array:
+def spread_sample(reader: DatasetPredictor, rows: Array) -> Array:
     """Some of `rows`, from all over: singly, or in windows for a head with a memory."""
-    length = WINDOW_FRAMES if reader.policy.head.memory_width else 1
+    length = WINDOW_FRAMES if reader.policy.head.hidden_size else 1
     return np.asarray(rows[np.arange(len(rows)) // length % -(-len(rows) // ROBUSTNESS_FRAMES) == 0])
 
 
@@ -46,7 +46,7 @@ def disturbances(horizon: float) -> dict[str, Disturbance]:
     }
 
 
-def attention_stability(reader: Reader, rows: Array) -> dict[str, float]:
+def attention_stability(reader: DatasetPredictor, rows: Array) -> dict[str, float]:
     """The SSIM of VisualBackProp's maps with and without Gaussian noise, by its deviation."""
     rows = rows[:: -(-len(rows) // ATTENTION_FRAMES)]
     (images, depth), state = reader.inputs(rows), torch.as_tensor(reader.frames.state[rows], device=reader.device)

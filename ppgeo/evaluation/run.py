@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ppgeo.core.errors import UserError, require
-from ppgeo.core.files import StrPath, existing
+from ppgeo.core.files import StrPath, existing_path
 from ppgeo.core.options import checked
 from ppgeo.core.outputs.file import output_file
 from ppgeo.core.progress import progress
@@ -20,9 +20,9 @@ from ppgeo.depth.predict import DepthPredictor
 from ppgeo.encoders.weights import read_model
 from ppgeo.evaluation.config import EvaluateConfig
 from ppgeo.evaluation.steering import score_policy
-from ppgeo.imaging.images import size_of
+from ppgeo.imaging.images import image_size
 from ppgeo.policy.model import Policy
-from ppgeo.policy.runner import TorchDriver
+from ppgeo.policy.runner import TorchRunner
 from ppgeo.pose.metrics import align, odometry_metrics, positions, to_steps
 from ppgeo.pose.odometry import estimate_motion
 from ppgeo.viz.curves import save_routes
@@ -33,7 +33,7 @@ def evaluate(
     source: StrPath, data: StrPath, config: EvaluateConfig = EvaluateConfig(), overwrite: bool = False
 ) -> Json:
     """Steering for a policy; depth or odometry for a geometry model. Trivial baselines stand beside each."""
-    folder = existing(data)
+    folder = existing_path(data)
     if config.plot is None:
         return _evaluate(source, folder, config, None)
     with output_file(config.plot, (".png",), [source, folder, config.split], overwrite) as plot:
@@ -43,9 +43,9 @@ def evaluate(
 def _evaluate(source: StrPath, folder: Path, config: EvaluateConfig, plot: Path | None) -> Json:
     model = read_model(source)
     if model.description.get("kind") == "policy":
-        driver = TorchDriver(Policy.from_model(model))
-        drives = read_drives(folder, config.columns, for_training=False, state=list(driver.spec.state))
-        return score_policy(driver, drives, config.tolerance, plot)
+        runner = TorchRunner(Policy.from_model(model))
+        drives = read_drives(folder, config.columns, for_training=False, state=list(runner.spec.state))
+        return score_policy(runner, drives, config.tolerance, plot)
     truths = read_kitti_split(folder, config.split) if config.split else find_depth_maps(folder)
     poses = find_poses(folder)
     require(
@@ -66,7 +66,7 @@ def _score_depth(source: StrPath, truths: list[DepthTruth], config: EvaluateConf
             if (image := read_image(image_file)) is None:
                 raise UserError(f"{image_file}: is not a readable image")
             true = truth.read(truth_file)
-            depth = 1 / framing.restore(1 / predictor(framing.apply(image)[None], masked=False)[0], size_of(true))
+            depth = 1 / framing.restore(1 / predictor(framing.apply(image)[None], masked=False)[0], image_size(true))
             wanted = scored_pixels(true)
             scored = wanted & np.isfinite(depth)
             if not scored.any():

@@ -11,11 +11,11 @@ from ppgeo.evaluation.prediction import checked_interval
 from ppgeo.evaluation.robustness import attention_stability, disturbances, spread_sample
 from ppgeo.finetune.data.frames import labelled_rows, load_frames
 from ppgeo.finetune.data.overlap import drives_showing
-from ppgeo.finetune.data.windows import follows
-from ppgeo.finetune.inference import Reader
-from ppgeo.finetune.metrics import error_figures
+from ppgeo.finetune.data.windows import is_consecutive
+from ppgeo.finetune.inference import DatasetPredictor
+from ppgeo.finetune.metrics import error_metrics
 from ppgeo.imaging.arrays import Array
-from ppgeo.policy.runner import TorchDriver
+from ppgeo.policy.runner import TorchRunner
 from ppgeo.runtime.spec import PolicySpec
 from ppgeo.viz.curves import save_steering
 
@@ -33,27 +33,27 @@ def steering_figures(predicted: Array, true: Array, joined: Array, spec: PolicyS
         "within_tolerance": float((np.abs(predicted - true) <= tolerance).mean()),
         "smoothness": mean_change(predicted, joined),
     }
-    return error_figures(predicted, true) | figures | _rmse_apart(predicted, true, turning, ("turns", "straights"))
+    return error_metrics(predicted, true) | figures | _rmse_apart(predicted, true, turning, ("turns", "straights"))
 
 
 def _rmse_apart(predicted: Array, true: Array, chosen: Array, names: tuple[str, str]) -> Json:
     parts = zip(names, (chosen, ~chosen), strict=True)
-    return {f"rmse_{name}": error_figures(predicted[p], true[p])["rmse"] if p.any() else None for name, p in parts}
+    return {f"rmse_{name}": error_metrics(predicted[p], true[p])["rmse"] if p.any() else None for name, p in parts}
 
 
 def score_policy(
-    driver: TorchDriver, drives: Sequence[Drive], tolerance: float | None = None, plot: Path | None = None
+    runner: TorchRunner, drives: Sequence[Drive], tolerance: float | None = None, plot: Path | None = None
 ) -> Json:
     """`plot` is a PNG file in which to draw the steering against the driver's."""
-    spec = driver.spec
+    spec = runner.spec
     for drive in drives:
-        driver.check_shape(drive.footage.size, drive.name)
+        runner.check_shape(drive.footage.size, drive.name)
     outputs = [name for name in spec.outputs if all(name in drive.labels for drive in drives)]
     frames = load_frames(drives, spec.framing, outputs, list(spec.state), depth=bool(spec.sensor_size))
     checked_interval(spec, frames.interval, drives[0].name)
-    rows, reader = labelled_rows(frames), Reader(driver.policy, frames)
+    rows, reader = labelled_rows(frames), DatasetPredictor(runner.policy, frames)
     (predicted, *thinned), true = reader.predict_dropping(rows, [0, *DROPPED_SHARES]), frames.labels[rows]
-    joined, tolerance = follows(frames, rows), tolerance or spec.spread[0] / 4
+    joined, tolerance = is_consecutive(frames, rows), tolerance or spec.spread[0] / 4
     if plot:
         save_steering({"driver": true[:, 0], "policy": predicted[:, 0]}, frames.times[rows], joined, plot)
     is_same_file = any(drive.footage.fingerprint() in spec.drives for drive in drives)
@@ -68,8 +68,8 @@ def score_policy(
     }
     for column, name in enumerate(outputs[1:], 1):
         own = spec.outputs.index(name)
-        constant = error_figures(np.array(spec.mean[own]), true[:, column])
-        result[name] = error_figures(predicted[:, own], true[:, column]) | {
+        constant = error_metrics(np.array(spec.mean[own]), true[:, column])
+        result[name] = error_metrics(predicted[:, own], true[:, column]) | {
             f"constant_{k}": v for k, v in constant.items()
         }
     if spec.novelty:
@@ -77,12 +77,12 @@ def score_policy(
         apart = _rmse_apart(predicted[:, 0], true[:, 0], novel, ("novel", "familiar"))
         result["novelty"] = {"novel_share": float(novel.mean())} | apart
     result["rmse_with_dropped_frames"] = {
-        f"{share:.0%}": error_figures(held[:, 0], true[:, 0])["rmse"]
+        f"{share:.0%}": error_metrics(held[:, 0], true[:, 0])["rmse"]
         for share, held in zip(DROPPED_SHARES, thinned, strict=True)
     }
     few = spread_sample(reader, rows)
     result["rmse_when_disturbed"] = {
-        name: error_figures(reader.predict(few, disturb)[:, 0], frames.labels[few, 0])["rmse"]
+        name: error_metrics(reader.predict(few, disturb)[:, 0], frames.labels[few, 0])["rmse"]
         for name, disturb in disturbances(spec.horizon).items()
     }
     return result | {"attention_ssim_under_noise": attention_stability(reader, rows), "skipped": frames.skipped}

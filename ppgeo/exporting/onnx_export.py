@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ppgeo.core import serialization
 from ppgeo.core.errors import UserError, first_line, require, require_extra
 from ppgeo.core.files import atomic
-from ppgeo.runtime.onnx_runner import _start_session
+from ppgeo.runtime.onnx_runner import start_session
 
 TOLERANCE = 1e-3
 """The largest difference from PyTorch, relative to the largest output."""
@@ -43,7 +43,7 @@ def export_onnx(
     ClearMetadataAndDocStringPass()(program.model)
     program.model.metadata_props[serialization.METADATA_KEY] = json.dumps(serialization.stamp("model", about))
     content = program.model_proto.SerializeToString()
-    session = _start_session(content, f"{path}: not written, as onnxruntime cannot run this model")
+    session = start_session(content, f"{path}: not written, as onnxruntime cannot run this model")
     found = session.run(None, {name: probe.numpy() for name, probe in probes.items()})
     difference = max(
         float(np.abs(theirs - ours.numpy()).max() / max(ours.abs().max(), 1e-6))

@@ -33,7 +33,7 @@ class _Resample(nn.Module):
         return (picked * self.weights).sum(1).transpose(0, 1)
 
 
-class RawPolicy(nn.Module):
+class PolicyGraph(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         framing = policy.spec.framing
@@ -59,7 +59,7 @@ class RawPolicy(nn.Module):
 
     def examples(self) -> dict[str, Tensor]:
         """The inputs that this policy takes."""
-        spec, width = self.policy.spec, self.policy.head.memory_width
+        spec, width = self.policy.spec, self.policy.head.hidden_size
         inputs = {"frame": torch.randint(256, (*spec.framing.frame_size, 3), dtype=torch.uint8)}
         if spec.state:
             inputs["state"] = torch.tensor([mean + spread for mean, spread in spec.state.values()]).float()

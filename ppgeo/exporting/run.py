@@ -15,10 +15,10 @@ from ppgeo.core.outputs.file import output_file
 from ppgeo.depth.network import DepthNet, inverse_depth
 from ppgeo.encoders.encoder import DEFAULT_SIZE, Encoder
 from ppgeo.encoders.export import describe, save_safetensors, save_state_dict
-from ppgeo.encoders.factory import encoder_of, is_named, load_encoder
+from ppgeo.encoders.factory import encoder_from_model, is_timm_source, load_encoder
 from ppgeo.encoders.weights import read_model
 from ppgeo.exporting.onnx_export import export_onnx
-from ppgeo.exporting.policy_graph import RawPolicy
+from ppgeo.exporting.policy_graph import PolicyGraph
 from ppgeo.finetune.metrics import warn_if_worse_than_constant
 from ppgeo.imaging.framing import parse_size
 from ppgeo.policy.model import Policy
@@ -44,13 +44,13 @@ def export(
 def _export(
     source: StrPath, path: Path, gray: bool, part: Part | None, shape: tuple[int, int] | None
 ) -> serialization.Json:
-    if is_named(source):
+    if is_timm_source(source):
         require(part in (None, "encoder"), f"{source}: is only an encoder")
         return _export_encoder(load_encoder(source, gray), path, shape)
     model = read_model(source, "geometry" if part == "depth" else None)
     part = part or ("policy" if model.description.get("kind") == "policy" else "encoder")
     if part == "encoder":
-        encoder = encoder_of(model)
+        encoder = encoder_from_model(model)
         return _export_encoder(encoder.to_gray() if gray else encoder, path, shape) | {"from": str(model.path)}
     require(
         path.suffix.lower() in (".safetensors", ".onnx"),
@@ -105,7 +105,7 @@ def _export_policy(model: serialization.TensorFile, path: Path, gray: bool) -> s
     with serialization.reading(model.path):
         result |= warn_if_worse_than_constant(model.path, about["validation"])
     if path.suffix.lower() == ".onnx":
-        raw = RawPolicy(policy)
+        raw = PolicyGraph(policy)
         inputs = raw.examples()
         outputs = ["commands", *["next_memory"] * ("memory" in inputs)]
         result["inputs"] = {name: list(example.shape) for name, example in inputs.items()}

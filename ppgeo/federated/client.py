@@ -17,14 +17,14 @@ from ppgeo.core.options import checked
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.datasets.tables.columns import OUTPUTS
 from ppgeo.depth.network import DepthNet
-from ppgeo.encoders.factory import encoder_of
+from ppgeo.encoders.factory import encoder_from_model
 from ppgeo.federated.transport.access import connection_to
 from ppgeo.federated.transport.flower import serve
 from ppgeo.federated.weights import pack, shared_tensors, unpack
 from ppgeo.finetune.config import FinetuneConfig
-from ppgeo.finetune.data.dataset import choose_view, prepare
+from ppgeo.finetune.data.dataset import choose_framing, prepare
 from ppgeo.finetune.metrics import constant_rmse
-from ppgeo.finetune.run import labelled_share, schooling_for
+from ppgeo.finetune.run import select_labelled_rows, training_setup
 from ppgeo.imaging.framing import Framing
 from ppgeo.policy.model import Policy
 from ppgeo.runtime.spec import PolicySpec
@@ -90,17 +90,17 @@ class Vehicle:
         self.fleet_rounds = int(order["rounds"])
         self.config = config = FinetuneConfig(**(settings | {key: value for key, value in self.own.items() if value}))
         model = serialization.TensorFile(_SERVER, order["model"], dict(weights.to_torch_state_dict()))
-        self.encoder = encoder_of(model).freeze(config.freeze)
+        self.encoder = encoder_from_model(model).freeze(config.freeze)
         network = DepthNet.from_model(replace(model, description=order["depth"])) if order["depth"] else None
         drives = read_drives(self.logs, config.columns, state=config.state) if config.state else self.drives
-        view = choose_view(drives, self.encoder, config)
+        view = choose_framing(drives, self.encoder, config)
         if order["framing"] and (fleets := serialization.load(Framing, order["framing"], _SERVER)).fits(
             view.footage.size
         ):
-            view = choose_view(drives, self.encoder, config, fleets)
-        self.course, self.policy = prepare(drives, view, config, network), None
-        self.rows = labelled_share(self.course, config)
-        spec = self.course.spec(*self.rows, config.head_kind, config.fusion_kind)
+            view = choose_framing(drives, self.encoder, config, fleets)
+        self.data, self.policy = prepare(drives, view, config, network), None
+        self.rows = select_labelled_rows(self.data, config)
+        spec = self.data.spec(*self.rows, config.head_kind, config.fusion_kind)
         figures = {
             "num-examples": len(self.rows[0]),
             "outputs": [OUTPUTS.index(name) for name in spec.outputs],
@@ -120,19 +120,19 @@ class Vehicle:
         """Scores the fleet's weights on this vehicle's validation frames and then, if told to, improves them."""
         if self.policy is None:
             self.policy = self._enrol(serialization.load(PolicySpec, order["policy"], _SERVER))
-        school, tensors = self.school, shared_tensors(self.policy, self.config.freeze == "frozen")
+        setup, tensors = self.setup, shared_tensors(self.policy, self.config.freeze == "frozen")
         unpack(weights, tensors)
-        figures = validate(school.task, school.validation, school.plan.batch_size)
-        figures["constant_rmse"] = constant_rmse(self.course.frames, self.rows[1], self.policy.spec)
+        figures = validate(setup.task, setup.validation, setup.plan.batch_size)
+        figures["constant_rmse"] = constant_rmse(self.data.frames, self.rows[1], self.policy.spec)
         counts = {"num-examples": len(self.rows[0]), "validation-examples": len(self.rows[1])}
         reply = RecordDict({"metrics": MetricRecord({**figures, **counts})})
         if order["task"] == "train":
-            plan = school.plan if self.config.epochs else school.plan.shortened(ROUND_SHARE)
+            plan = setup.plan if self.config.epochs else setup.plan.shortened(ROUND_SHARE)
             plan = replace(
                 plan, validations=1, seed=plan.seed + order["round"], learning_rate=plan.learning_rate * order["rate"]
             )
             with tempfile.TemporaryDirectory() as scratch:
-                train(school.task, school.training, school.validation, plan, Path(scratch) / f"round {order['round']}")
+                train(setup.task, setup.training, setup.validation, plan, Path(scratch) / f"round {order['round']}")
             reply["weights"], self.rounds = (
                 pack(shared_tensors(self.policy, self.config.freeze == "frozen")),
                 self.rounds + 1,
@@ -140,16 +140,16 @@ class Vehicle:
         return reply
 
     def _enrol(self, spec: PolicySpec) -> Policy:
-        course, name = self.course, self.drives[0].name
+        data, name = self.data, self.drives[0].name
         require(
-            set(spec.outputs) <= set(course.outputs),
+            set(spec.outputs) <= set(data.outputs),
             f"{name}: lacks one of the fleet's outputs, {', '.join(spec.outputs)}",
         )
-        signs = {course.positive_left, spec.positive_left} - {None}
+        signs = {data.positive_left, spec.positive_left} - {None}
         require(len(signs) < 2, f"{name}: its positive steering turns the other way than the fleet's")
-        course = replace(course.with_outputs(spec.outputs), positive_left=spec.positive_left)
+        data = replace(data.with_outputs(spec.outputs), positive_left=spec.positive_left)
         policy = Policy(
-            self.encoder, replace(spec, horizon=course.view.horizon), course.depth_network if spec.depth else None
+            self.encoder, replace(spec, horizon=data.view.horizon), data.depth_network if spec.depth else None
         )
-        self.school = schooling_for(course, policy, self.config, self.rows, passes=self.fleet_rounds)
+        self.setup = training_setup(data, policy, self.config, self.rows, passes=self.fleet_rounds)
         return policy

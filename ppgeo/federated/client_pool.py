@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
 
 
-class Roster:
+class ClientPool:
     def __init__(self, grid: Grid, timeout: float, expected: Callable[[], int | None]) -> None:
         """`expected` says how many vehicles can still answer, where that is known."""
         self.grid, self.timeout, self.expected = grid, timeout, expected

@@ -9,7 +9,7 @@ from ppgeo.core.errors import require
 from ppgeo.core.serialization import Json
 from ppgeo.datasets.tables.columns import OUTPUTS
 from ppgeo.finetune.config import FinetuneConfig
-from ppgeo.finetune.data.dataset import MIN_RELATIVE_SPREAD
+from ppgeo.finetune.data.dataset import MIN_RELATIVE_STD
 from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.framing import Box, Framing
 from ppgeo.runtime.spec import DepthSpec, PolicySpec
@@ -36,7 +36,7 @@ def agree(reports: Sequence[Report], config: FinetuneConfig, network: Json | Non
     pooled = np.sqrt(np.average(spreads**2 + (means - mean) ** 2, axis=0, weights=weights))
     # As for one vehicle: a constant stays one, and nothing but the steering gets a tiny spread.
     is_constant = (spreads == 0).all(axis=0) & (np.ptp(means, axis=0) == 0)
-    pooled[1:] = np.maximum(pooled, MIN_RELATIVE_SPREAD * np.abs(mean))[1:]
+    pooled[1:] = np.maximum(pooled, MIN_RELATIVE_STD * np.abs(mean))[1:]
     spread = np.where(is_constant, 0, pooled).tolist()
     signs = {report["leftwards"] > 0 for report in reports if report["leftwards"]}
     require(len(signs) < 2, "positive steering turns left on some vehicles and right on others; make their logs agree")

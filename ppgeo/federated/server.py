@@ -19,7 +19,7 @@ from ppgeo.core.files import StrPath, as_paths
 from ppgeo.core.options import checked
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.export import describe
-from ppgeo.federated.client_pool import Roster
+from ppgeo.federated.client_pool import ClientPool
 from ppgeo.federated.config import FederateConfig
 from ppgeo.federated.merge_specs import Report, agree, framing_of
 from ppgeo.federated.replies import check_report, check_scores, check_weights
@@ -36,7 +36,7 @@ from ppgeo.policy.depth_input import describe_network
 from ppgeo.policy.model import Policy
 from ppgeo.training import checkpoint
 from ppgeo.training.checkpoint import LAST_NAME, State
-from ppgeo.training.run_folder import claim
+from ppgeo.training.run_folder import open_run_folder
 
 log = logging.getLogger(__name__)
 FAREWELL_SECONDS = 8
@@ -63,14 +63,14 @@ def federate(
     settings = {key: value for key, value in start.settings(config).items() if key not in _CONNECTION_SETTINGS}
     settings["logs"] = local
     inputs = [*paths, encoder, config.depth]
-    with claim(Path(out), {"policy": settings}, inputs, overwrite) as folder, ExitStack() as stack:
+    with open_run_folder(Path(out), {"policy": settings}, inputs, overwrite) as folder, ExitStack() as stack:
         if not (state := checkpoint.finished_state(folder / "policy")):
-            roster = _start_fleet(stack, paths, listener, config)
+            client_pool = _start_fleet(stack, paths, listener, config)
             log.info("%s: waiting for %d vehicles", config.listen or out, wanted)
-            roster.present(wanted)
-            state = _Fleet(roster, start, config, folder / "policy").run()
+            client_pool.present(wanted)
+            state = _Fleet(client_pool, start, config, folder / "policy").run()
             if config.listen:
-                roster.ask(roster.present(), {"task": "leave"}, seconds=FAREWELL_SECONDS)
+                client_pool.ask(client_pool.present(), {"task": "leave"}, seconds=FAREWELL_SECONDS)
     return {
         "run": str(out),
         "rounds": config.rounds,
@@ -79,14 +79,14 @@ def federate(
     } | warn_if_worse_than_constant(out, state.best)
 
 
-def _start_fleet(stack: ExitStack, logs: list[Path], listener: Listener | None, config: FederateConfig) -> Roster:
+def _start_fleet(stack: ExitStack, logs: list[Path], listener: Listener | None, config: FederateConfig) -> ClientPool:
     """Starts the server, and for each log a vehicle whose key lasts as long as `stack`."""
     grid, loopback, key_folders = stack.enter_context(open_grid(listener, [str(path) for path in logs]))
     vehicles = [
         _start_vehicle(stack, path, loopback, keys, config, len(logs))
         for path, keys in zip(logs, key_folders, strict=True)
     ]
-    return Roster(grid, config.timeout, lambda: None if listener else sum(v.poll() is None for v in vehicles))
+    return ClientPool(grid, config.timeout, lambda: None if listener else sum(v.poll() is None for v in vehicles))
 
 
 def _start_vehicle(
@@ -99,8 +99,8 @@ def _start_vehicle(
 
 
 class _Fleet:
-    def __init__(self, roster: Roster, start: StartingPoint, config: FederateConfig, folder: Path):
-        self.roster = roster
+    def __init__(self, client_pool: ClientPool, start: StartingPoint, config: FederateConfig, folder: Path):
+        self.client_pool = client_pool
         self.encoder = start.encoder
         self.network = start.depth_network
         self.earlier = start.policy
@@ -141,9 +141,9 @@ class _Fleet:
                 check_weights(reply, tensors)
             check_scores(reply, self.reports[node])
 
-        answers = self.roster.ask(nodes, order, pack(tensors))
+        answers = self.client_pool.ask(nodes, order, pack(tensors))
         for node in [node for node, answer in answers.items() if not answer.content]:
-            log.warning("%s: has restarted, and takes part again from the next round", self.roster.names[node])
+            log.warning("%s: has restarted, and takes part again from the next round", self.client_pool.names[node])
             del answers[node], self.reports[node]
         replies = self._accepted(answers, check)
         require(replies or not answers, f"{self.folder}: every vehicle's reply was refused; {self.refusal}")
@@ -156,7 +156,7 @@ class _Fleet:
             try:
                 check(node, answer.content)
             except UserError as error:
-                self.refusal = f"{self.roster.names[node]}: {error}"
+                self.refusal = f"{self.client_pool.names[node]}: {error}"
                 log.warning("%s; it is left out of this round", self.refusal)
             else:
                 accepted[node] = answer.content
@@ -164,7 +164,7 @@ class _Fleet:
 
     def _prepared(self) -> list[int]:
         """The vehicles that are ready to train. One that is new, or has come back, gets the encoder first."""
-        nodes = self.roster.present()
+        nodes = self.client_pool.present()
         self.reports = {node: report for node, report in self.reports.items() if node in nodes}
         answered = False
         while new := [node for node in nodes if node not in self.reports]:
@@ -172,7 +172,7 @@ class _Fleet:
             policy = self.policy or (None if lead else self.earlier)
             framing = policy.spec.framing if policy else framing_of(lead) if lead else None
             asked = new if self.policy or lead else new[:1]  # The first vehicle's framing becomes everyone's.
-            answers = self.roster.ask(asked, *self._briefing(framing))
+            answers = self.client_pool.ask(asked, *self._briefing(framing))
             answered |= bool(answers)
             replies = self._accepted(answers, lambda _, reply: check_report(reply, self.config))
             self.reports |= {node: reply["metrics"] for node, reply in replies.items()}

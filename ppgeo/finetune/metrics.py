@@ -13,13 +13,13 @@ from ppgeo.runtime.spec import PolicySpec
 log = logging.getLogger(__name__)
 
 
-def error_figures(predicted: Array, true: Array) -> dict[str, float]:
+def error_metrics(predicted: Array, true: Array) -> dict[str, float]:
     return {"mae": float(np.abs(predicted - true).mean()), "rmse": float(np.sqrt(np.mean((predicted - true) ** 2)))}
 
 
 def constant_rmse(frames: LabelledFrames, rows: Array, spec: PolicySpec) -> float:
     """Return the steering error on `rows` of always giving the training labels' mean."""
-    return error_figures(np.array(spec.mean[0]), frames.labels[rows, 0])["rmse"]
+    return error_metrics(np.array(spec.mean[0]), frames.labels[rows, 0])["rmse"]
 
 
 def warn_if_worse_than_constant(policy: StrPath, validation: Json) -> Json:

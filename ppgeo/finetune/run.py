@@ -21,13 +21,13 @@ from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.factory import fingerprint, load_encoder
 from ppgeo.finetune.config import FinetuneConfig
-from ppgeo.finetune.data.batches import Lessons
-from ppgeo.finetune.data.dataset import Course, choose_view, fingerprint_drives, load_depth_network, prepare
-from ppgeo.finetune.data.feature_cache import FeatureBank, views_for
+from ppgeo.finetune.data.batches import BatchReader
+from ppgeo.finetune.data.dataset import FinetuneData, choose_framing, fingerprint_drives, load_depth_network, prepare
+from ppgeo.finetune.data.feature_cache import FeatureCache, views_for
 from ppgeo.finetune.data.overlap import footage_samples
 from ppgeo.finetune.data.splits import seconds_of, take_blocks
 from ppgeo.finetune.data.windows import WINDOW_FRAMES
-from ppgeo.finetune.inference import Reader
+from ppgeo.finetune.inference import DatasetPredictor
 from ppgeo.finetune.metrics import constant_rmse, warn_if_worse_than_constant
 from ppgeo.finetune.task import PolicyTask, max_shift
 from ppgeo.finetune.warm_start import earlier_policy, start_policy
@@ -39,7 +39,7 @@ from ppgeo.runtime.kinds import HeadName
 from ppgeo.runtime.spec import PolicySpec
 from ppgeo.training.checkpoint import LAST_NAME, State, finished_state
 from ppgeo.training.loop import train
-from ppgeo.training.run_folder import claim, start_accelerator
+from ppgeo.training.run_folder import open_run_folder, start_accelerator
 from ppgeo.training.sampler import Samples
 from ppgeo.training.task import Plan
 from ppgeo.viz.curves import save_curves
@@ -66,14 +66,14 @@ def run_finetuning(
     start = StartingPoint.load(encoder, config)
     config = start.completed(config)
     settings = start.settings(config) | {"logs": fingerprint_drives(drives)}
-    with claim(Path(out), {"policy": settings}, [*paths, encoder, config.depth], overwrite) as run:
+    with open_run_folder(Path(out), {"policy": settings}, [*paths, encoder, config.depth], overwrite) as run:
         folder = run / "policy"
         if finished_state(folder) and (folder / SUMMARY_NAME).exists():
             summary = serialization.unstamped(serialization.read_json(folder / SUMMARY_NAME, "run"))
         else:
-            view = choose_view(drives, start.encoder, config, start.framing_for(drives))
-            course = prepare(drives, view, config, start.depth_network)
-            summary, state = fit(course, start.encoder, config, folder, earlier=start.policy)
+            view = choose_framing(drives, start.encoder, config, start.framing_for(drives))
+            data = prepare(drives, view, config, start.depth_network)
+            summary, state = fit(data, start.encoder, config, folder, earlier=start.policy)
             if start_accelerator().is_main_process:
                 save_curves(state.history, ("loss", "steering_rmse"), folder / "curves.png")
                 serialization.write_json(folder / SUMMARY_NAME, "run", summary)
@@ -135,44 +135,46 @@ def tie_margin(validation_seconds: float) -> float:
     return 2 / max(validation_seconds, 0.1)
 
 
-def feature_bank(course: Course, encoder: Encoder) -> FeatureBank:
-    shift, device = max_shift(course.positive_left), start_accelerator().device
-    return FeatureBank(encoder, course.frames, course.view.horizon, shift, device)
+def make_feature_cache(data: FinetuneData, encoder: Encoder) -> FeatureCache:
+    shift, device = max_shift(data.positive_left), start_accelerator().device
+    return FeatureCache(encoder, data.frames, data.view.horizon, shift, device)
 
 
 @dataclass(frozen=True)
-class Schooling:
+class TrainingSetup:
     """The arguments of the training loop."""
 
     task: PolicyTask
     training: Samples
     validation: Samples
     plan: Plan
-    bank: FeatureBank | None
+    feature_cache: FeatureCache | None
 
 
-def schooling_for(
-    course: Course,
+def training_setup(
+    data: FinetuneData,
     policy: Policy,
     config: FinetuneConfig,
     rows: tuple[Array, Array],
-    bank: FeatureBank | None = None,
+    feature_cache: FeatureCache | None = None,
     passes: int = 1,
-) -> Schooling:
-    """For the training and validation `rows`. `bank` may hold this frozen encoder's features from an earlier fit.
+) -> TrainingSetup:
+    """For the training and validation `rows`. `feature_cache` may hold features from an earlier fit.
 
     The plan will be run `passes` times.
     """
     training, validation = rows
-    memory, cached = policy.head.memory_width > 0, config.freeze == "frozen" and not policy.fusion.inside_encoder
-    bank = (bank or feature_bank(course, policy.encoder)) if cached else None
-    if bank:
-        bank.keeps_maps |= policy.fusion.needs_maps
-    lessons = Lessons(course.frames, WINDOW_FRAMES if memory else 1, policy.spec.depth is not None, bank)
+    memory, cached = policy.head.hidden_size > 0, config.freeze == "frozen" and not policy.fusion.inside_encoder
+    feature_cache = (feature_cache or make_feature_cache(data, policy.encoder)) if cached else None
+    if feature_cache:
+        feature_cache.keeps_maps |= policy.fusion.needs_maps
+    batch_reader = BatchReader(
+        data.frames, WINDOW_FRAMES if memory else 1, policy.spec.depth is not None, feature_cache
+    )
     epoch = len(training) / config.batch_frames
     usual = max(20 * epoch, 600) if cached else max(6 * epoch, min(300, 40 * epoch) * 32 / config.batch_frames)
     steps = math.ceil(config.epochs * epoch if config.epochs else usual)
-    batch_size = math.ceil(config.batch_frames / lessons.window)
+    batch_size = math.ceil(config.batch_frames / batch_reader.window)
     plan = Plan(
         batch_size,
         config.learning_rate,
@@ -180,45 +182,45 @@ def schooling_for(
         weight_decay=0.01,
         validations=min(VALIDATIONS, math.ceil(steps / epoch)),
         patience=PATIENCE,
-        tie_margin=tie_margin(seconds_of(course.frames, validation)),
+        tie_margin=tie_margin(seconds_of(data.frames, validation)),
         checkpoint_every=config.checkpoint_every,
         seed=config.seed,
     )
-    samples = lessons.for_training(training, views_for(memory, course.flips, passes * steps / epoch))
-    task = PolicyTask(policy, config.loss == "l2", course.flips)
-    return Schooling(task, samples, lessons.for_validation(validation), plan, bank)
+    samples = batch_reader.for_training(training, views_for(memory, data.flips, passes * steps / epoch))
+    task = PolicyTask(policy, config.loss == "l2", data.flips)
+    return TrainingSetup(task, samples, batch_reader.for_validation(validation), plan, feature_cache)
 
 
-def labelled_share(course: Course, config: FinetuneConfig) -> tuple[Array, Array]:
+def select_labelled_rows(data: FinetuneData, config: FinetuneConfig) -> tuple[Array, Array]:
     """The training and validation rows that `--label-fraction` leaves."""
-    frames, share = course.frames, config.label_fraction
-    training = take_blocks(frames, course.training, share, config.seed)
+    frames, share = data.frames, config.label_fraction
+    training = take_blocks(frames, data.training, share, config.seed)
     require(
         len(training) > 1 and np.ptp(frames.labels[training, 0]) > 0,
-        f"{course.view.footage.name}: the steering is constant in the {len(training)} frames left to train on; "
+        f"{data.view.footage.name}: the steering is constant in the {len(training)} frames left to train on; "
         "use more labels",
     )
-    return training, take_blocks(frames, course.validation, share, config.seed, VALIDATION_BLOCK_SECONDS)
+    return training, take_blocks(frames, data.validation, share, config.seed, VALIDATION_BLOCK_SECONDS)
 
 
 def fit(
-    course: Course,
+    data: FinetuneData,
     encoder: Encoder,
     config: FinetuneConfig,
     folder: Path,
-    bank: FeatureBank | None = None,
+    feature_cache: FeatureCache | None = None,
     earlier: Policy | None = None,
 ) -> tuple[serialization.Json, State]:
     """Train a policy in the stage folder `folder`, starting from the head of `earlier` if that fits."""
-    training, validation = labelled_share(course, config)
-    spec = _begun_spec(folder) or course.spec(training, validation, config.head_kind, config.fusion_kind)
-    course = course.with_outputs(spec.outputs)
+    training, validation = select_labelled_rows(data, config)
+    spec = _begun_spec(folder) or data.spec(training, validation, config.head_kind, config.fusion_kind)
+    data = data.with_outputs(spec.outputs)
     if not spec.footage_samples:
         spec = replace(
-            spec, footage_samples=footage_samples(course.frames, earlier.spec.footage_samples if earlier else "")
+            spec, footage_samples=footage_samples(data.frames, earlier.spec.footage_samples if earlier else "")
         )
     torch.manual_seed(config.seed)
-    network = course.depth_network if spec.depth else None
+    network = data.depth_network if spec.depth else None
     policy, is_continued = start_policy(encoder.freeze(config.freeze), spec, network, earlier)
     trainable, total = (
         sum(p.numel() for p in policy.parameters() if p.requires_grad or every) for every in (False, True)
@@ -226,12 +228,12 @@ def fit(
     log.info(
         "%s: training %s of %s parameters on %d frames", folder.parent, f"{trainable:,}", f"{total:,}", len(training)
     )
-    school = schooling_for(course, policy, config, (training, validation), bank)
-    plan = replace(school.plan, validate_first=is_continued)
-    state = train(school.task, school.training, school.validation, plan, folder)
-    figures = state.best | {"constant_rmse": constant_rmse(course.frames, validation, spec)}
+    setup = training_setup(data, policy, config, (training, validation), feature_cache)
+    plan = replace(setup.plan, validate_first=is_continued)
+    state = train(setup.task, setup.training, setup.validation, plan, folder)
+    figures = state.best | {"constant_rmse": constant_rmse(data.frames, validation, spec)}
     if start_accelerator().is_main_process and not _stored_spec(folder / serialization.BEST_NAME).novelty:
-        _add_novelty(Reader(policy, course.frames, school.bank), training, validation, figures, folder)
+        _add_novelty(DatasetPredictor(policy, data.frames, setup.feature_cache), training, validation, figures, folder)
     return {
         "outputs": spec.outputs,
         "positive_steering": {True: "left", False: "right", None: "unknown"}[spec.positive_left],
@@ -242,7 +244,7 @@ def fit(
         "straight": spec.straight,
         "head": "continued" if is_continued else "new",
         "validation": figures,
-        "skipped": course.frames.skipped,
+        "skipped": data.frames.skipped,
     }, state
 
 
@@ -259,16 +261,18 @@ def _stored_spec(path: Path) -> PolicySpec:
 
 
 @torch.no_grad()
-def _add_novelty(reader: Reader, training: Array, validation: Array, figures: serialization.Json, folder: Path) -> None:
+def _add_novelty(
+    reader: DatasetPredictor, training: Array, validation: Array, figures: serialization.Json, folder: Path
+) -> None:
     """Only the best model's features count, so this comes after training."""
     policy, best = reader.policy, serialization.read_tensors(folder / serialization.BEST_NAME, "model")
     policy.load_state_dict(best.tensors)
     features, lights = [], list[torch.Tensor]()
     for rows in (training, validation):
         with autocast(reader.device):
-            seen = [(pool(s.maps), s.light) for _, s in reader.sights(rows[:: len(rows) // NOVELTY_FRAMES + 1])]
+            seen = [(pool(s.maps), s.light) for _, s in reader.encode_rows(rows[:: len(rows) // NOVELTY_FRAMES + 1])]
         features.append(torch.cat([pooled for pooled, _ in seen]))
         lights += [light for _, light in seen]
-    policy.learn_familiar(features[0], features[1], torch.cat(lights))
+    policy.fit_novelty(features[0], features[1], torch.cat(lights))
     about, path = serialization.unstamped(best.description) | policy.describe() | {"validation": figures}, best.path
     serialization.write_tensors(path, "model", about, policy.state_dict())

@@ -9,7 +9,7 @@ from torch import Tensor
 from ppgeo.core.hardware import to_float
 from ppgeo.core.serialization import Json
 from ppgeo.encoders.augment import chance
-from ppgeo.finetune.data.augment import MAX_SHIFT, SIDE_CAMERA_SHIFT, corrected, move_camera, vary
+from ppgeo.finetune.data.augment import MAX_SHIFT, SIDE_CAMERA_SHIFT, augment_clips, corrected, move_camera
 from ppgeo.policy.model import Policy
 from ppgeo.training.sampler import Batch
 from ppgeo.training.task import Metrics, Task
@@ -40,12 +40,12 @@ class PolicyTask(Task):
         policy, spec, counted = self.model, self.model.spec, batch["counted"]
         features, shift, flipped = self._look(batch)
         features, memory = features.unflatten(0, counted.shape), None
-        if self.training and policy.head.memory_width:
+        if self.training and policy.head.hidden_size:
             # On the road the memory is rarely empty, so half the windows start with that left by another.
             with torch.no_grad():
-                left = policy.decide(features, batch["state"])[1]
+                left = policy.run_head(features, batch["state"])[1]
             memory = left.roll(1, 0) * chance(len(left), 0.5, left.device)[:, None]
-        predicted = policy.decide(features, batch["state"], memory)[0].flatten(0, 1)
+        predicted = policy.run_head(features, batch["state"], memory)[0].flatten(0, 1)
         leftwards = spec.spread[0] * (1 if spec.positive_left else -1)
         offset = shift + SIDE_CAMERA_SHIFT * batch["side"].flatten()
         error = predicted - corrected(batch["labels"].flatten(0, 1), offset, flipped, spec.straight, leftwards)
@@ -66,24 +66,24 @@ class PolicyTask(Task):
             shift = clips.new_zeros(count, steps)
             flipped = chance(count, 0.5 * (self.training and self.flips), clips.device).repeat_interleave(steps)
             if self.training:
-                clips, shift = vary(clips, spec.horizon, max_shift(spec.positive_left))
+                clips, shift = augment_clips(clips, spec.horizon, max_shift(spec.positive_left))
             shift, images = shift.flatten(), _flip(clips.flatten(0, 1), flipped)
         depth = batch["depth"].flatten(0, 1) if "depth" in batch else None
         if depth is not None and self.training:
             depth = _flip(move_camera(depth, shift, spec.horizon), flipped)
         if "features" in batch:
-            return self.model.recall(batch["features"].flatten(0, 1), depth), shift, flipped
-        return self.model.see(images, depth).features, shift, flipped
+            return self.model.fuse_cached(batch["features"].flatten(0, 1), depth), shift, flipped
+        return self.model.encode(images, depth).features, shift, flipped
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
         loss, mae, mse = (means[name] / means["counted"] for name in ("loss", "mae", "mse"))
         return {"loss": loss, "steering_mae": mae, "steering_rmse": mse**0.5}
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        factors, groups = self.model.head.rate_factors(), defaultdict(list)
+        factors, groups = self.model.head.lr_factors(), defaultdict(list)
         for parameter in (parameter for parameter in self.parameters() if parameter.requires_grad):
             groups[factors.get(parameter, 1.0)].append(parameter)
-        return [{"params": parameters, "rate_factor": factor} for factor, parameters in groups.items()]
+        return [{"params": parameters, "lr_factor": factor} for factor, parameters in groups.items()]
 
     def describe(self) -> Json:
         return self.model.describe()

@@ -9,7 +9,7 @@ from torch import nn
 from ppgeo.core.files import StrPath
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder
-from ppgeo.encoders.factory import is_named
+from ppgeo.encoders.factory import is_timm_source
 from ppgeo.encoders.weights import read_model
 from ppgeo.policy.model import Policy
 from ppgeo.runtime.spec import PolicySpec
@@ -22,7 +22,7 @@ _SAME_UNITS = 10.0
 
 def earlier_policy(source: StrPath) -> Policy | None:
     """Return the policy at `source`, or None if it is only an encoder."""
-    if is_named(source):
+    if is_timm_source(source):
         return None
     model = read_model(source)
     return Policy.from_model(model) if model.description.get("kind") == "policy" else None

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from ppgeo.core.errors import require
 from ppgeo.imaging.arrays import Array, Size
-from ppgeo.imaging.framing import Box, _numbers
+from ppgeo.imaging.framing import Box, parse_numbers
 
 FIELD_OF_VIEW_DEGREES = (10, 160)
 
@@ -53,7 +53,7 @@ class Camera:
 
 def parse_camera(text: str, frame_size: Size, name: str) -> Camera:
     """`text` is FX,FY,CX,CY in pixels of the raw frame, as OpenCV calibrates them."""
-    fx, fy, cx, cy = _numbers(text, ",", 4, f"--camera {text}: must be FX,FY,CX,CY in pixels")
+    fx, fy, cx, cy = parse_numbers(text, ",", 4, f"--camera {text}: must be FX,FY,CX,CY in pixels")
     height, width = frame_size
     camera = Camera(fx / width, fy / height, (cx + 0.5) / width, (cy + 0.5) / height)
     low, high = FIELD_OF_VIEW_DEGREES

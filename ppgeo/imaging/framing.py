@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from ppgeo.core.errors import UserError, require
 from ppgeo.imaging.arrays import Array, Image, Size
-from ppgeo.imaging.images import MAX_SIDE, resize, size_of
+from ppgeo.imaging.images import MAX_SIDE, image_size, resize
 
 HORIZON_ROW = 0.3
 """Where the crop puts the horizon, as a share of its height."""
@@ -39,7 +39,7 @@ class Box:
         return rows, slice(round(self.left * width), round(self.right * width))
 
     def cut(self, image: Array) -> Array:
-        return image[self.slices(size_of(image))]
+        return image[self.slices(image_size(image))]
 
     def snapped(self, size: Size) -> "Box":
         """The box on whole pixels of an image of `size`."""
@@ -63,7 +63,7 @@ class Framing:
         """Puts a float map of the crop back into a whole frame of `size`, with NaN around it."""
         whole = np.full(size, np.nan, np.float32)
         inside = self.crop.cut(whole)
-        inside[:] = resize(values, size_of(inside))
+        inside[:] = resize(values, image_size(inside))
         return whole
 
     def fits(self, frame_size: Size) -> bool:
@@ -91,7 +91,7 @@ def crop_around_horizon(picture: Box, horizon: float, frame_size: Size, size: Si
 
 
 def parse_size(text: str) -> Size:
-    height, width = _numbers(text.lower(), "x", 2, f"--size {text}: must be HEIGHTxWIDTH, such as 160x320")
+    height, width = parse_numbers(text.lower(), "x", 2, f"--size {text}: must be HEIGHTxWIDTH, such as 160x320")
     low, high = SIDE_LIMITS
     require(
         all(side.is_integer() and low <= side <= high for side in (height, width)),
@@ -102,7 +102,7 @@ def parse_size(text: str) -> Size:
 
 def parse_crop(text: str, frame_size: Size, name: str) -> Box:
     """`text` gives what to cut from each edge: pixels, or shares of the frame if all are below 1."""
-    margins = _numbers(text, ",", 4, f"--crop {text}: must be TOP,BOTTOM,LEFT,RIGHT, such as 60,25,0,0")
+    margins = parse_numbers(text, ",", 4, f"--crop {text}: must be TOP,BOTTOM,LEFT,RIGHT, such as 60,25,0,0")
     height, width = frame_size
     top, bottom, left, right = np.divide(margins, 1 if max(margins) < 1 else (height, height, width, width)).tolist()
     box = Box(top, 1 - bottom, left, 1 - right)
@@ -113,7 +113,7 @@ def parse_crop(text: str, frame_size: Size, name: str) -> Box:
     return box
 
 
-def _numbers(text: str, separator: str, count: int, complaint: str) -> list[float]:
+def parse_numbers(text: str, separator: str, count: int, complaint: str) -> list[float]:
     try:
         numbers = [float(part) for part in text.split(separator)]
     except ValueError:

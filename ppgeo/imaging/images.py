@@ -32,7 +32,7 @@ def interpolation(source: int, target: int) -> int:
 
 def resize(image: Image, size: Size) -> Image:
     """Averages along an axis that shrinks, and interpolates along one that grows."""
-    height, width = size_of(image)
+    height, width = image_size(image)
     if (height, width) == size:
         return image
     down, across = interpolation(height, size[0]), interpolation(width, size[1])
@@ -49,11 +49,11 @@ def resize_mask(mask: Image, size: Size) -> Image:
     return 255 * (resize(255 * (mask > 0).astype(np.uint8), size) > 127).astype(np.uint8)
 
 
-def size_of(image: Image) -> Size:
+def image_size(image: Image) -> Size:
     return image.shape[0], image.shape[1]
 
 
-def shrunk(size: Size, width: int | None) -> Size:
+def shrunk_size(size: Size, width: int | None) -> Size:
     """`size` scaled down to at most `width`, keeping its shape."""
     if width is None or width >= size[1]:
         return size

@@ -63,7 +63,7 @@ def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -
         )
     stop = threading.Event()
 
-    def pulse() -> None:
+    def on_progress() -> None:
         if stop.is_set():
             raise InterruptedError
         bar.update(0)
@@ -75,7 +75,7 @@ def fill_folder(recordings: list[Footage], folder: Path, config: IngestConfig) -
                 done = serialization.load(Recording, serialization.read_json(record, "shards"), record)
                 if done.options == options and done.frames_kept:
                     return done
-            return ingest_recording(wanted[identifier], identifier, folder, config, pulse)
+            return ingest_recording(wanted[identifier], identifier, folder, config, on_progress)
         except UserError as error:
             return str(error)
         finally:

@@ -6,15 +6,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from ppgeo.datasets.analysis.curation import EVIDENCE, Verdict, gather_evidence, judge
+from ppgeo.datasets.analysis.curation import PAIR_STATISTICS, FrameStatus, classify_pairs, pair_statistics
 from ppgeo.datasets.analysis.epipolar import solve_motion
 from ppgeo.datasets.analysis.tracks import track, tracking_image
-from ppgeo.datasets.footage.buffer import FrameSpool, Spool
+from ppgeo.datasets.footage.buffer import DiskBuffer, FrameBuffer
 from ppgeo.datasets.shards.manifest import MIN_SPAN_FRAMES
 from ppgeo.imaging.arrays import Array, Image
 from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.framing import Box
-from ppgeo.imaging.images import resize, resize_mask, size_of
+from ppgeo.imaging.images import image_size, resize, resize_mask
 from ppgeo.imaging.travel_point import TravelPoint
 
 TRACKABLE_INLIERS = 20
@@ -23,7 +23,7 @@ _CHUNK = 64
 
 
 @dataclass(frozen=True)
-class Chain:
+class Segment:
     """Frames one gap apart, in the order that drives forwards. Pair i joins frames i and i + 1."""
 
     frames: Array
@@ -39,30 +39,30 @@ class Chain:
 
 def follow(
     frames: Array,
-    spool: FrameSpool,
-    tracks: Spool,
+    buffer: FrameBuffer,
+    tracks: DiskBuffer,
     crop: Box,
     camera: Camera,
     travel: TravelPoint,
     mask: Image,
-    pulse: Callable[[], None],
-) -> Chain:
+    on_progress: Callable[[], None],
+) -> Segment:
     """Tracks and judges `frames`; appends to `tracks` those that fit the static scene. `mask` is cropped."""
-    first_tracks, found = len(tracks), [np.empty(0, EVIDENCE)]
+    first_tracks, found = len(tracks), [np.empty(0, PAIR_STATISTICS)]
     for start in range(0, len(frames) - 1, _CHUNK):
-        pulse()
-        grays = [tracking_image(crop.cut(spool.image(i))) for i in frames[start : start + _CHUNK + 1]]
-        size = size_of(grays[0])
+        on_progress()
+        grays = [tracking_image(crop.cut(buffer.image(i))) for i in frames[start : start + _CHUNK + 1]]
+        size = image_size(grays[0])
         usable = resize_mask(mask, size)
         matches = np.stack([track(first, second, usable) for first, second in pairwise(grays)])
         motion = solve_motion(matches, camera, size, usual_heading=travel.heading(camera))
-        found.append(gather_evidence(matches, motion, size))
+        found.append(pair_statistics(matches, motion, size))
         found[-1]["alike"] = _likeness(grays)
         for pair in motion.static(matches):
             tracks.append(pair.tobytes())
     evidence = np.concatenate(found)
-    spans, verdicts = _find_spans(evidence, spool.times[frames], spool.blank[frames])
-    return Chain(frames, evidence, first_tracks, spans, verdicts)
+    spans, verdicts = _find_spans(evidence, buffer.times[frames], buffer.blank[frames])
+    return Segment(frames, evidence, first_tracks, spans, verdicts)
 
 
 def _likeness(grays: list[Image]) -> Array:
@@ -74,20 +74,20 @@ def _likeness(grays: list[Image]) -> Array:
 
 def _find_spans(evidence: Array, times: Array, blank: Array) -> tuple[list[range], Array]:
     if not len(evidence):
-        return [], np.where(blank, Verdict.BLANK, Verdict.SHORT)
+        return [], np.where(blank, FrameStatus.BLANK, FrameStatus.SHORT)
     seconds, shown = np.abs(np.diff(times)), ~(blank[:-1] | blank[1:])
     gap = np.median(seconds)
     trackable = (
         gap < TRACKABLE_GAP_SECONDS or not shown.any() or np.median(evidence["inliers"][shown]) >= TRACKABLE_INLIERS
     )
-    pairs = judge(evidence, bool(trackable))
-    pairs[(pairs == Verdict.KEPT) & (seconds > 2.1 * gap)] = Verdict.CUT
-    pairs[~shown] = Verdict.CUT
-    edges = np.flatnonzero(np.diff(pairs == Verdict.KEPT, prepend=False, append=False))
+    pairs = classify_pairs(evidence, bool(trackable))
+    pairs[(pairs == FrameStatus.KEPT) & (seconds > 2.1 * gap)] = FrameStatus.CUT
+    pairs[~shown] = FrameStatus.CUT
+    edges = np.flatnonzero(np.diff(pairs == FrameStatus.KEPT, prepend=False, append=False))
     spans = [range(start, stop + 1) for start, stop in edges.reshape(-1, 2) if stop + 1 - start >= MIN_SPAN_FRAMES]
     verdicts = np.append(pairs, pairs[-1])
-    verdicts[verdicts == Verdict.KEPT] = Verdict.SHORT
+    verdicts[verdicts == FrameStatus.KEPT] = FrameStatus.SHORT
     for span in spans:
-        verdicts[span] = Verdict.KEPT
-    verdicts[blank] = Verdict.BLANK
+        verdicts[span] = FrameStatus.KEPT
+    verdicts[blank] = FrameStatus.BLANK
     return spans, verdicts

@@ -10,8 +10,8 @@ UNITS = 64
 
 
 class Cell(nn.Module):
-    input_width = memory_width = output_width = UNITS
-    rate_factor = 5.0
+    input_width = hidden_size = output_width = UNITS
+    lr_factor = 5.0
     """A cell's few weights have further to go than those that read the features."""
 
     def forward(self, inputs: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,7 +19,7 @@ class Cell(nn.Module):
 
 
 class Lstm(Cell):
-    memory_width = 2 * UNITS
+    hidden_size = 2 * UNITS
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,7 +58,7 @@ class Lrc(Cell):
 class Circuit(Cell):
     """LTC or CfC neurons wired as in Lechner et al. (2020): 12 inter, 6 command, and a motor neuron for each output."""
 
-    input_width, rate_factor = 32, 25.0
+    input_width, lr_factor = 32, 25.0
 
     def __init__(self, kind: str, outputs: int) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class Circuit(Cell):
         from ncps.wirings import NCP
 
         wiring = NCP(12, 6, outputs, sensory_fanout=6, inter_fanout=4, recurrent_command_synapses=6, motor_fanin=6)
-        self.memory_width, self.output_width = wiring.units, outputs
+        self.hidden_size, self.output_width = wiring.units, outputs
         self.cell = (
             LTCCell(wiring, self.input_width, implicit_param_constraints=True)
             if kind == "ltc"

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from ppgeo.imaging.arrays import Array
 from ppgeo.policy.config import Saliency
-from ppgeo.policy.model import Policy, Sight
-from ppgeo.policy.novelty import light_of
+from ppgeo.policy.model import Policy, PolicyFeatures
+from ppgeo.policy.novelty import log_brightness
 from ppgeo.viz.saliency import eigen_cam, grad_cam, visual_backprop
 
 
@@ -24,7 +24,9 @@ def explain(
     nearness = policy.nearness(images, depth)
     pyramid = policy.fusion.encode(policy.encoder, images, nearness, None if method == "visual-backprop" else 1)
     maps = pyramid[-1]
-    results, after = policy.respond(Sight(maps, policy.fusion(maps, nearness), light_of(images)), state, memory)
+    results, after = policy.predict(
+        PolicyFeatures(maps, policy.fusion(maps, nearness), log_brightness(images)), state, memory
+    )
     if method != "grad-cam":
         return results, after, eigen_cam(maps) if method == "eigen-cam" else visual_backprop(pyramid)
     heats, centre = [], policy.spec.mean[output] if output else policy.spec.straight
@@ -33,7 +35,7 @@ def explain(
         with torch.enable_grad():
             own = maps[one].detach().requires_grad_()
             features = policy.fusion(own, None if nearness is None else nearness[one])
-            commands, kept = policy.decide(features[None], state[None, one], memory)
+            commands, kept = policy.run_head(features[None], state[None, one], memory)
             (gradient,) = torch.autograd.grad((commands[0, 0, output] - centre).abs(), own)
         memory = kept.detach()
         heats.append(grad_cam(own, gradient))

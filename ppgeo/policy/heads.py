@@ -12,13 +12,13 @@ STACKED_FRAMES, ACTOR_UNITS = 4, 64
 
 
 class Head(nn.Module):
-    memory_width = 0
+    hidden_size = 0
 
     def forward(self, features: Tensor, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """(B, T, F), the vehicle's `state` (B, T, S) and `memory` (B, M), to float32 (B, T, outputs) and new memory."""
         raise NotImplementedError
 
-    def rate_factors(self) -> dict[nn.Parameter, float]:
+    def lr_factors(self) -> dict[nn.Parameter, float]:
         return {}
 
     @property
@@ -60,7 +60,7 @@ class Recurrent(_LearntFromLabels):
     def __init__(self, kind: str, width: int, states: int, outputs: int) -> None:
         cell = make_cell(kind, outputs)
         super().__init__(width, states, cell.input_width)
-        self.cell, self.memory_width, self.last = cell, cell.memory_width, nn.Linear(cell.output_width, outputs)
+        self.cell, self.hidden_size, self.last = cell, cell.hidden_size, nn.Linear(cell.output_width, outputs)
         # A motor neuron stays within ±1, and labels reach several spreads.
         self.last.weight.data = 4 * torch.eye(outputs) if isinstance(cell, Circuit) else 0 * self.last.weight.data
         nn.init.zeros_(self.last.bias)
@@ -73,8 +73,8 @@ class Recurrent(_LearntFromLabels):
                 outputs.append(output)
             return self.last(torch.stack(outputs, 1)), memory
 
-    def rate_factors(self) -> dict[nn.Parameter, float]:
-        return dict.fromkeys([*self.cell.parameters(), *self.last.parameters()], self.cell.rate_factor)
+    def lr_factors(self) -> dict[nn.Parameter, float]:
+        return dict.fromkeys([*self.cell.parameters(), *self.last.parameters()], self.cell.lr_factor)
 
 
 class Stacked(Head):
@@ -85,7 +85,7 @@ class Stacked(Head):
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
-        self.memory_width = (STACKED_FRAMES - 1) * width
+        self.hidden_size = (STACKED_FRAMES - 1) * width
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(()))
         self.hidden = nn.Sequential(

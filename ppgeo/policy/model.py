@@ -10,16 +10,16 @@ from ppgeo.core import serialization
 from ppgeo.core.errors import require
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder
-from ppgeo.encoders.factory import encoder_of
+from ppgeo.encoders.factory import encoder_from_model
 from ppgeo.encoders.weights import load_weights
 from ppgeo.policy.depth_input import predict_depth
 from ppgeo.policy.fusion import COLUMNS, Fusion, make_fusion, pool
 from ppgeo.policy.heads import make_head
-from ppgeo.policy.novelty import Novelty, light_of
+from ppgeo.policy.novelty import Novelty, log_brightness
 from ppgeo.runtime.spec import PolicySpec
 
 
-class Sight(NamedTuple):
+class PolicyFeatures(NamedTuple):
     """What a policy makes of N frames, each by itself."""
 
     maps: Tensor
@@ -52,14 +52,14 @@ class Policy(nn.Module):
         self, images: Tensor, state: Tensor, depth: Tensor | None = None, memory: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
         """Consecutive frames and their `state` (N, S) to `spec.results` (N, R), and the memory to go on with."""
-        return self.respond(self.see(images, depth), state, memory)
+        return self.predict(self.encode(images, depth), state, memory)
 
-    def see(self, images: Tensor, depth: Tensor | None = None) -> Sight:
+    def encode(self, images: Tensor, depth: Tensor | None = None) -> PolicyFeatures:
         nearness = self.nearness(images, depth)
         (maps,) = self.fusion.encode(self.encoder, images, nearness)
-        return Sight(maps, self.fusion(maps, nearness), light_of(images))
+        return PolicyFeatures(maps, self.fusion(maps, nearness), log_brightness(images))
 
-    def recall(self, maps: Tensor, depth: Tensor | None) -> Tensor:
+    def fuse_cached(self, maps: Tensor, depth: Tensor | None) -> Tensor:
         """The head's features, from a frozen encoder's stored output."""
         return self.fusion.forward(maps, self.nearness(None, depth))
 
@@ -70,20 +70,20 @@ class Policy(nn.Module):
             return None
         return torch.where(depth > 0, self.spec.depth.typical / (depth + self.spec.depth.typical), 0)
 
-    def respond(self, sight: Sight, state: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
-        (commands,), memory = self.decide(sight.features[None], state[None], memory)
+    def predict(self, encoded: PolicyFeatures, state: Tensor, memory: Tensor | None) -> tuple[Tensor, Tensor]:
+        (commands,), memory = self.run_head(encoded.features[None], state[None], memory)
         if self.novelty:
-            commands = torch.cat([commands, self.novelty(pool(sight.maps), sight.light)[:, None]], 1)
+            commands = torch.cat([commands, self.novelty(pool(encoded.maps), encoded.light)[:, None]], 1)
         return commands, memory
 
-    def decide(self, features: Tensor, state: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def run_head(self, features: Tensor, state: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Windows of `features` (B, T, F) and `state` (B, T, S) to commands in the log's units (B, T, outputs)."""
-        memory = features.new_zeros(len(features), self.head.memory_width) if memory is None else memory
+        memory = features.new_zeros(len(features), self.head.hidden_size) if memory is None else memory
         centre, scale = self.state_statistics.T
         commands, after = self.head(features, (state - centre) / scale, memory)
         return self.mean + self.spread * commands, after
 
-    def learn_familiar(self, training: Tensor, validation: Tensor, light: Tensor) -> None:
+    def fit_novelty(self, training: Tensor, validation: Tensor, light: Tensor) -> None:
         """Adds the novelty score, from the pooled maps and the light of frames it was trained and validated on."""
         self.spec, self.novelty = replace(self.spec, novelty=True), Novelty(training.shape[1]).to(training.device)
         self.novelty.fit(training, validation, light)
@@ -97,7 +97,7 @@ class Policy(nn.Module):
         spec = model.field("policy", PolicySpec)
         network = spec.depth.network if spec.depth else None
         depth = DepthNet.from_model(replace(model, description=network)) if network else None
-        policy = cls(encoder_of(model), spec, depth)
+        policy = cls(encoder_from_model(model), spec, depth)
         for name in ("head", "fusion", *["novelty"] * bool(spec.novelty)):
             load_weights(policy.get_submodule(name), serialization.under(f"{name}.", model.tensors), model.path, name)
         return policy.eval()

@@ -15,7 +15,7 @@ LIGHT_MARGIN = math.log(1.2)
 """Beyond the darkest and the brightest familiar frames."""
 
 
-def light_of(images: Tensor) -> Tensor:
+def log_brightness(images: Tensor) -> Tensor:
     """The log brightness (B,) of the brightest patch of images (B, 3, H, W). Shade leaves highlights; dusk does not."""
     return (functional.avg_pool2d(images.float(), 4).amax((1, 2, 3)) + 0.01).log()
 
@@ -43,7 +43,7 @@ class Novelty(nn.Module):
         self.register_buffer("light", torch.ones(2))
 
     def forward(self, features: Tensor, light: Tensor) -> Tensor:
-        """Pooled features (B, width) and `light_of` their frames to (B,)."""
+        """Pooled features (B, width) and `log_brightness` their frames to (B,)."""
         return torch.maximum(self._distance(features) / self.threshold, (light - self.light[0]).abs() / self.light[1])
 
     def _distance(self, features: Tensor) -> Tensor:

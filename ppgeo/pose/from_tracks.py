@@ -35,14 +35,14 @@ def guided_motion(guide: Tensor, distance: Tensor, confidence: Tensor, predicted
     """The solved motion (..., 6) in view units, giving way to the `predicted` one as `confidence` (...) runs out."""
     rotation, direction = unit_motion(guide).chunk(2, -1)
     solved = torch.cat([rotation, direction * distance[..., None]], -1)
-    return torch.lerp(predicted, solved, solved_share(confidence)[..., None])
+    return torch.lerp(predicted, solved, solved_fraction(confidence)[..., None])
 
 
-def solved_share(confidence: Tensor) -> Tensor:
+def solved_fraction(confidence: Tensor) -> Tensor:
     """Returns the weight (...) in 0..1 of the solved motion. The pose network's has the rest."""
     return (3 * confidence).clamp(max=1)
 
 
-def mirror_guide(guide: Tensor) -> Tensor:
+def mirror_track_motion(guide: Tensor) -> Tensor:
     rx, ry, rz, x, y = guide.unbind(-1)
     return torch.stack([rx, -ry, -rz, -x, y], -1)

@@ -13,18 +13,18 @@ from ppgeo.core.hardware import to_float
 from ppgeo.core.options import NumbersText, checked
 from ppgeo.core.outputs.file import output_file
 from ppgeo.core.progress import progress
-from ppgeo.datasets.analysis.curation import Verdict, gather_evidence, judge
+from ppgeo.datasets.analysis.curation import FrameStatus, classify_pairs, pair_statistics
 from ppgeo.datasets.analysis.epipolar import solve_motion
-from ppgeo.datasets.analysis.framed_footage import View, view_for_model
+from ppgeo.datasets.analysis.framed_footage import FramedFootage, frame_for_model
 from ppgeo.datasets.analysis.tracks import track, tracking_image
 from ppgeo.datasets.discover import open_footage
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import typical_interval
 from ppgeo.depth.network import DepthNet, inverse_depth
-from ppgeo.encoders.inference import Inference
+from ppgeo.encoders.inference import InferenceModel
 from ppgeo.encoders.weights import read_model
 from ppgeo.imaging.arrays import Array, Image
-from ppgeo.imaging.images import resize_mask, size_of
+from ppgeo.imaging.images import image_size, resize_mask
 from ppgeo.pose.from_tracks import guided_motion, solve_distance, unit_motion
 from ppgeo.pose.network import MotionNet
 from ppgeo.pose.projection import view_units
@@ -40,7 +40,7 @@ class Odometry:
     """(N,) of the frames."""
     motions: Array
     """`current_from_next` (N - 1, 6)."""
-    view: View
+    view: FramedFootage
 
 
 @checked
@@ -71,7 +71,7 @@ def estimate_motion(
     """Pairs are as far apart as in training; their motion is shared out over the frames between."""
     pose = MotionNet.from_model(model)
     depth = DepthNet.from_model(model) if model.description.get("uses_tracks") and not network_only else None
-    view = view_for_model(footage, model, crop, camera)
+    view = frame_for_model(footage, model, crop, camera)
     measure, frames = _Pairs(pose, depth, view), view.frames()
     opening = list(islice(frames, 4 * _BATCH))
     require(len(opening) > 1, f"{footage.name}: has one frame; motion needs at least two")
@@ -95,8 +95,8 @@ def estimate_motion(
 class _Pairs:
     """With a `depth` network, motion is solved from tracks wherever there are enough, as in training."""
 
-    def __init__(self, pose: MotionNet, depth: DepthNet | None, view: View) -> None:
-        self.pose, self.depth, self.view = Inference(pose), depth and Inference(depth), view
+    def __init__(self, pose: MotionNet, depth: DepthNet | None, view: FramedFootage) -> None:
+        self.pose, self.depth, self.view = InferenceModel(pose), depth and InferenceModel(depth), view
         self.camera = torch.tensor(astuple(view.camera))
         self.units = view_units(self.camera, view.framing.size)
         self.stack = pose.stack
@@ -104,15 +104,15 @@ class _Pairs:
 
     def __call__(self, inputs: list[Image], grays: list[Image], stride: int) -> Array:
         """`current_from_next` (N - stride, 6) for N framed `inputs` and their tracking images."""
-        size, camera = size_of(grays[0]), self.view.camera
+        size, camera = image_size(grays[0]), self.view.camera
         heading = self.view.travel.heading(camera)
         usable = resize_mask(self.view.mask, size)
         tracks = np.stack([track(first, second, usable) for first, second in zip(grays, grays[stride:], strict=False)])
         solved = solve_motion(tracks, camera, size, usual_heading=heading)
-        verdicts = judge(gather_evidence(tracks, solved, size), trackable=True)
+        verdicts = classify_pairs(pair_statistics(tracks, solved, size), trackable=True)
         pairs = np.concatenate([inputs[:-stride], inputs[stride:]], axis=-1)
         # The networks have only seen driving forwards: show them reversing the other way round.
-        backwards = verdicts == Verdict.REVERSING
+        backwards = verdicts == FrameStatus.REVERSING
         if backwards.any():
             pairs[backwards], tracks[backwards] = np.roll(pairs[backwards], 3, -1), np.roll(tracks[backwards], 2, -1)
             solved = solve_motion(tracks, camera, size, usual_heading=heading)
@@ -130,4 +130,4 @@ class _Pairs:
             motion = guided_motion(guide, distance, trust, motion)
         motion = motion / self.units
         forwards = np.where(backwards[:, None], motion.numpy(), invert(motion).numpy())
-        return np.where((verdicts == Verdict.PARKED)[:, None], 0.0, forwards)
+        return np.where((verdicts == FrameStatus.PARKED)[:, None], 0.0, forwards)

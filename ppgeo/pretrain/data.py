@@ -21,7 +21,7 @@ TIE_MARGIN = 0.04
 
 
 @dataclass(frozen=True)
-class Course:
+class StageData:
     training: Samples
     validation: Samples
     plan: Plan
@@ -29,8 +29,8 @@ class Course:
     """False if the footage is too short for that, and validation is on training frames."""
 
 
-def course_for(stage: str, shards: Shards, config: PretrainConfig, recipe: Recipe) -> Course:
-    length, rate = (3, recipe.geometry_rate) if stage == "geometry" else (recipe.motion_clip, recipe.motion_rate)
+def stage_data(stage: str, shards: Shards, config: PretrainConfig, recipe: Recipe) -> StageData:
+    length, rate = (3, recipe.geometry_lr) if stage == "geometry" else (recipe.motion_clip, recipe.motion_lr)
     clips, held_out = (Clips(shards, length, validation) for validation in (False, True))
     require(len(clips), f"{shards.name}: has no {length} consecutive frames to train on; ingest more footage")
     samples = math.ceil((config.epochs or DEFAULT_EPOCHS[stage]) * len(clips))
@@ -54,4 +54,4 @@ def course_for(stage: str, shards: Shards, config: PretrainConfig, recipe: Recip
         seed=config.seed,
     )
     validation = Samples(math.ceil(len(checked) / stride), lambda indices: checked.read(indices * stride))
-    return Course(Samples(len(clips), clips.read, shards.store.remote), validation, plan, len(held_out) > 0)
+    return StageData(Samples(len(clips), clips.read, shards.store.remote), validation, plan, len(held_out) > 0)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ppgeo.imaging.camera import FIELD_OF_VIEW_DEGREES
-from ppgeo.pose.from_tracks import solved_share
+from ppgeo.pose.from_tracks import solved_fraction
 from ppgeo.pretrain.losses.ground import Ground, mean_over
 from ppgeo.training.sampler import Batch
 from ppgeo.training.task import Metrics
@@ -50,7 +50,7 @@ def health_metrics(disparity: Tensor, camera: Tensor, batch: Batch, network_yaw:
     stretch = camera[:, 0] / camera[:, 1] * batch["camera"][:, 1] / batch["camera"][:, 0]
     return {
         **yaw_moments(network_yaw, solved, batch["confidence"], "network_"),
-        "network_share": 1 - uses_tracks * solved_share(batch["confidence"]).mean(),
+        "network_share": 1 - uses_tracks * solved_fraction(batch["confidence"]).mean(),
         "depth_spread": mean_over((nearness - mean_over(nearness, mask)[..., None, None]).abs(), mask).mean(),
         "road_nearer_share": (ground.road_level() > ground.horizon_level()).float().mean(),
         "field_of_view": torch.rad2deg(2 * torch.atan(0.5 / camera[:, 0])).mean(),

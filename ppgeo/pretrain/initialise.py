@@ -12,7 +12,7 @@ from ppgeo.datasets.analysis.framed_footage import TrainingRecording
 from ppgeo.datasets.shards.manifest import Recording
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import Encoder, EncoderSpec, require_known
-from ppgeo.encoders.factory import for_pretraining, is_named, usual_start
+from ppgeo.encoders.factory import default_source, for_pretraining, is_timm_source
 from ppgeo.encoders.weights import load_weights, read_model
 from ppgeo.pose.network import MotionNet
 from ppgeo.pose.projection import IntrinsicsNet, RecordingCameras
@@ -31,7 +31,7 @@ class Start:
     def __init__(self, config: PretrainConfig, recordings: list[Recording]) -> None:
         init, self.recordings, self.size = config.init, recordings, recordings[0].framing.size
         self.scheme, self.geometry_file, offered = "imagenet", None, None
-        if init and is_named(init):
+        if init and is_timm_source(init):
             self.scheme, offered = init.split(":", 1)
         elif init:
             latest = read_model(init)
@@ -44,7 +44,7 @@ class Start:
         require(
             offered in (None, name.partition(".")[0], name), f"{init}: is a {offered}, but --encoder asks for a {name}"
         )
-        self.encoder_source = init if init and offered else usual_start(name)
+        self.encoder_source = init if init and offered else default_source(name)
 
     def encoder(self) -> Encoder:
         encoder = for_pretraining(self.encoder_source, self.size)

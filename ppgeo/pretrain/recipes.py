@@ -23,8 +23,8 @@ class Recipe:
     flips: bool
     jitter: bool
     """Show stage 2 its frame as from a slightly different mount."""
-    geometry_rate: float
-    motion_rate: float
+    geometry_lr: float
+    motion_lr: float
     cyclic: bool
     averaged: bool
     """Stage 2 gives a running average of its weights."""
@@ -41,8 +41,8 @@ GUIDED = Recipe(
     bends=True,
     flips=True,
     jitter=True,
-    geometry_rate=6e-4,
-    motion_rate=4e-4,
+    geometry_lr=6e-4,
+    motion_lr=4e-4,
     cyclic=False,
     averaged=True,
 )
@@ -57,8 +57,8 @@ PAPER = Recipe(
     bends=False,
     flips=False,
     jitter=False,
-    geometry_rate=1e-4,
-    motion_rate=1e-4,
+    geometry_lr=1e-4,
+    motion_lr=1e-4,
     cyclic=True,
     averaged=False,
 )

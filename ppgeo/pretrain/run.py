@@ -21,7 +21,7 @@ from ppgeo.encoders.weights import read_model
 from ppgeo.imaging import images
 from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.config import PretrainConfig
-from ppgeo.pretrain.data import Course, course_for
+from ppgeo.pretrain.data import StageData, stage_data
 from ppgeo.pretrain.health import MIN_STEPS_TO_JUDGE, find_encoder_faults, find_faults, find_teacher_faults
 from ppgeo.pretrain.initialise import Start, steps_trained, stored_geometry
 from ppgeo.pretrain.recipes import recipe_for
@@ -31,7 +31,7 @@ from ppgeo.pretrain.tasks.networks import Geometry
 from ppgeo.pretrain.tasks.teacher import Teacher
 from ppgeo.training.checkpoint import LAST_NAME, State, read_state
 from ppgeo.training.loop import train
-from ppgeo.training.run_folder import claim, start_accelerator
+from ppgeo.training.run_folder import open_run_folder, start_accelerator
 from ppgeo.training.sampler import Samples
 from ppgeo.training.task import Task
 from ppgeo.training.validation import validate
@@ -58,7 +58,9 @@ def run_pretraining(
     del settings["checkpoint_every"], settings["stage"], settings["trust_teacher"], settings["cache_gb"]
     by_stage = {"geometry": {key: value for key, value in settings.items() if key != "encoder"}, "motion": settings}
     result: serialization.Json = {"run": str(out)}
-    with claim(folder, {stage: by_stage[stage] for stage in stages}, [shards, config.init], overwrite) as work:
+    with open_run_folder(
+        folder, {stage: by_stage[stage] for stage in stages}, [shards, config.init], overwrite
+    ) as work:
         run.folder = work
         if "geometry" in stages:
             run.teacher_folder = work
@@ -78,25 +80,25 @@ class _Run:
         self.teacher_folder = folder
         """The run that holds stage 1. It is not `folder` while stage 2 alone is being replaced."""
         self.start = Start(config, shards.recordings)
-        self.first_course = course_for("geometry", shards, config, self.recipe)
+        self.geometry_data = stage_data("geometry", shards, config, self.recipe)
 
     def geometry(self) -> serialization.Json:
-        course, warm = self.first_course, self.start.geometry_file
+        data, warm = self.geometry_data, self.start.geometry_file
         model, missing = self.start.geometry(self.recipe)
         task = self._geometry_task(model, steps_trained(warm) if warm else 0)
         if warm:
-            plan = replace(course.plan, validate_first=True)
+            plan = replace(data.plan, validate_first=True)
             if missing:
                 log.info("%s: has no %s; fitting that first", warm.path, " and no ".join(missing))
-                self._fit(task, list(missing.values()), replace(course, plan=plan.shortened(FITTING_SHARE)))
+                self._fit(task, list(missing.values()), replace(data, plan=plan.shortened(FITTING_SHARE)))
                 plan = plan.shortened(1 - FITTING_SHARE)
-            course = replace(
-                course,
+            data = replace(
+                data,
                 plan=replace(plan, learning_rate=self.config.learning_rate or WARM_RATE_FACTOR * plan.learning_rate),
             )
 
-        draw = partial(self._draw_depth, model, course.validation)
-        return self._train("geometry", task, course, find_faults, draw, task.earlier_steps)
+        draw = partial(self._draw_depth, model, data.validation)
+        return self._train("geometry", task, data, find_faults, draw, task.earlier_steps)
 
     def motion(self) -> serialization.Json:
         recipe, shards, file = self.recipe, self.shards, self.teacher_file()
@@ -109,7 +111,7 @@ class _Run:
         teacher = Teacher(geometry, shards.manifest.size, recipe.motion_clip, self.config.cache_gb, self.folder)
         del file, geometry  # The teacher has a smaller copy.
         task = MotionTask(model, teacher, recipe, gap, self.config.grayscale)
-        return self._train("motion", task, course_for("motion", shards, self.config, recipe), find_encoder_faults)
+        return self._train("motion", task, stage_data("motion", shards, self.config, recipe), find_encoder_faults)
 
     def teacher_file(self) -> serialization.TensorFile:
         if state := read_state(self.teacher_folder / "geometry"):
@@ -130,11 +132,11 @@ class _Run:
             log.info("%s: was trained too briefly to judge as a teacher", file.path)
             return
         faults = find_teacher_faults(
-            validate(self._geometry_task(teacher, 0), self.first_course.validation, self.first_course.plan.batch_size)
+            validate(self._geometry_task(teacher, 0), self.geometry_data.validation, self.geometry_data.plan.batch_size)
         )
         require(not faults, f"{file.path}: is no fit teacher: {'; '.join(faults)}. --trust-teacher uses it anyway")
 
-    def _fit(self, task: GeometryTask, parts: list[nn.Module], course: Course) -> None:
+    def _fit(self, task: GeometryTask, parts: list[nn.Module], data: StageData) -> None:
         """Trains `parts` with everything else held, BatchNorm statistics included, and keeps the best."""
         model, folder = task.model, self.folder / "geometry" / "fitting"
         new = {parameter for part in parts for parameter in part.parameters()}
@@ -144,7 +146,7 @@ class _Run:
             encoder.freeze("frozen")
         for parameter in held:
             parameter.requires_grad_(False)
-        train(task, course.training, course.validation, course.plan, folder)
+        train(task, data.training, data.validation, data.plan, folder)
         model.load_state_dict(read_model(folder / serialization.BEST_NAME).tensors)
         for encoder in encoders:
             encoder.freeze("unfrozen")
@@ -155,7 +157,7 @@ class _Run:
         self,
         stage: str,
         task: Task,
-        course: Course,
+        data: StageData,
         check: Callable[[dict[str, float]], list[str]],
         draw: Callable[[], None] = lambda: None,
         earlier_steps: int = 0,
@@ -168,16 +170,16 @@ class _Run:
             for fault in check(state.history[-1]) if earlier_steps + state.step >= MIN_STEPS_TO_JUDGE else ():
                 log.warning("%s, step %d: %s", stage, state.step, fault)
 
-        if not course.held_out:
+        if not data.held_out:
             log.warning("%s: too little footage to hold any out; validating on training frames", self.shards.name)
-        state = train(task, course.training, course.validation, course.plan, self.folder / stage, report)
+        state = train(task, data.training, data.validation, data.plan, self.folder / stage, report)
         judged = earlier_steps + state.step >= MIN_STEPS_TO_JUDGE
         return {
             "steps": state.step,
             "seconds": round(state.seconds, 1),
             "frames_per_second": round(state.samples / state.seconds, 1),
             "skipped_steps": state.skipped,
-            "validated_on": "held-out frames" if course.held_out else "training frames",
+            "validated_on": "held-out frames" if data.held_out else "training frames",
             "best": state.best,
             "health": "; ".join(check(state.best)) or "ok" if judged else "too short to judge",
         }

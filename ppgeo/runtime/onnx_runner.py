@@ -11,21 +11,21 @@ from ppgeo.core import serialization
 from ppgeo.core.errors import UserError, first_line, require, require_extra
 from ppgeo.imaging.arrays import Array
 from ppgeo.imaging.images import resize
-from ppgeo.runtime.runner import Driver, Moment
+from ppgeo.runtime.runner import Observation, PolicyRunner
 from ppgeo.runtime.spec import PolicySpec
 
 
-class OnnxDriver(Driver):
+class OnnxRunner(PolicyRunner):
     def __init__(self, path: Path) -> None:
         self.session, about = open_onnx(path)
         require(about.get("kind") == "policy", f"{path}: is not a policy; export one from a fine-tuning run")
         self.spec = serialization.load(PolicySpec, about.get("policy"), path)
         self.shapes = {entry.name: entry.shape for entry in self.session.get_inputs()}
 
-    def run(self, moments: Sequence[Moment]) -> Array:
-        return np.stack([self._step(moment) for moment in moments])
+    def run(self, observations: Sequence[Observation]) -> Array:
+        return np.stack([self._step(moment) for moment in observations])
 
-    def _step(self, moment: Moment) -> Array:
+    def _step(self, moment: Observation) -> Array:
         given = {
             "frame": resize(moment.image, self.spec.framing.frame_size),
             "state": moment.state,
@@ -45,12 +45,12 @@ class OnnxDriver(Driver):
 
 def open_onnx(path: Path) -> tuple[Any, serialization.Json]:
     """An inference session, and the description stored with the model."""
-    session = _start_session(path.read_bytes(), f"{path}: is not a readable ONNX file")
+    session = start_session(path.read_bytes(), f"{path}: is not a readable ONNX file")
     about = session.get_modelmeta().custom_metadata_map.get(serialization.METADATA_KEY, "{}")
     return session, serialization.parse(about, "model", path)
 
 
-def _start_session(content: bytes, complaint: str) -> Any:
+def start_session(content: bytes, complaint: str) -> Any:
     require_extra("onnx", "onnxruntime")
     import onnxruntime
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from ppgeo.core.errors import require
 from ppgeo.imaging.arrays import Array, Image, Size
-from ppgeo.imaging.images import size_of, to_rgb
+from ppgeo.imaging.images import image_size, to_rgb
 from ppgeo.runtime.spec import PolicySpec
 
 
-class Moment(NamedTuple):
+class Observation(NamedTuple):
     image: Image
     """A raw RGB frame."""
     state: Array
@@ -21,7 +21,7 @@ class Moment(NamedTuple):
     """The sensor's raw image."""
 
 
-class Driver(ABC):
+class PolicyRunner(ABC):
     spec: PolicySpec
     memory: Any = None
 
@@ -41,13 +41,13 @@ class Driver(ABC):
             frame.dtype == np.uint8 and frame.ndim in (2, 3) and frame.shape[2:] in ((), (1,), (3,)),
             f"frame: must be uint8 (H, W, 3) RGB or (H, W) gray, not {frame.dtype} {frame.shape}",
         )
-        self.check_shape(size_of(frame), "frame")
+        self.check_shape(image_size(frame), "frame")
         values = np.array([(state or {}).get(name, np.nan) for name in spec.state], np.float32)
         require(np.isfinite(values).all(), f"state: this policy needs a number for each of {', '.join(spec.state)}")
         require(
             not spec.sensor_size or getattr(depth, "ndim", 0) == 2, "depth: this policy needs its sensor's image (h, w)"
         )
-        (results,) = self.run([Moment(to_rgb(np.ascontiguousarray(frame)), values, depth)])
+        (results,) = self.run([Observation(to_rgb(np.ascontiguousarray(frame)), values, depth)])
         return dict(zip(spec.results, results.tolist(), strict=True))
 
     def check_shape(self, size: Size, name: str) -> None:
@@ -58,5 +58,5 @@ class Driver(ABC):
         )
 
     @abstractmethod
-    def run(self, moments: Sequence[Moment]) -> Array:
+    def run(self, observations: Sequence[Observation]) -> Array:
         """The next moments of a drive to `spec.results` (N, R)."""

@@ -22,7 +22,7 @@ from ppgeo.sim.config import DriveConfig
 from ppgeo.sim.pilots import Pilot
 from ppgeo.sim.simulator import Simulator, unseen_seed
 from ppgeo.trials.lap import Lap, onsets
-from ppgeo.trials.metrics import lap_figures
+from ppgeo.trials.metrics import lap_metrics
 from ppgeo.viz.arrows import draw_command
 
 HAND_BACK_OFFSET, MIN_TAKEOVER_SECONDS = 0.3, 2.0
@@ -71,8 +71,8 @@ def drive(
 def _drive(policy: StrPath, config: DriveConfig, table: Path | None, film: Path | None) -> Json:
     pilot, episodes = Pilot(policy, config), [_Episode() for _ in range(config.episodes)]
     with Simulator(config) as simulator:
-        if pilot.driver:
-            pilot.driver.check_shape(simulator.size, f"--env {config.env}: its camera")
+        if pilot.runner:
+            pilot.runner.check_shape(simulator.size, f"--env {config.env}: its camera")
         pictures = (
             frame
             for number, episode in enumerate(progress(episodes, "drive", unit=" roads"))
@@ -98,7 +98,7 @@ def _run(
     simulator: Simulator, pilot: Pilot, config: DriveConfig, seed: int, episode: _Episode, filmed: bool
 ) -> Iterator[Image]:
     """Fills `episode`, and gives its pictures if they are `filmed`."""
-    wants_depth = bool(pilot.driver and pilot.driver.spec.sensor_size)
+    wants_depth = bool(pilot.runner and pilot.runner.spec.sensor_size)
     options = {"camera_shift": config.camera_shift, "camera_tilt": config.camera_tilt, "depth": wants_depth}
     (image, info), done, taken_at = simulator.reset(seed=seed, options=options), False, None
     pilot.reset()
@@ -127,7 +127,7 @@ def _run(
 
 
 def _figures(episodes: list[_Episode]) -> Json:
-    laps = lap_figures([episode.lap() for episode in episodes])
+    laps = lap_metrics([episode.lap() for episode in episodes])
     offsets = np.concatenate([e.column("lane_offset")[e.column("autonomous") > 0] for e in episodes])
     return {
         "episodes": len(episodes),

@@ -22,17 +22,17 @@ _BASELINES: dict[str, Callable[[Simulator, Info], Commands]] = {
 class Pilot:
     def __init__(self, policy: StrPath, config: DriveConfig) -> None:
         self.config, self.baseline = config, _BASELINES.get(str(policy))
-        self.driver = None if self.baseline else load_policy(policy)
+        self.runner = None if self.baseline else load_policy(policy)
         require(
-            not self.driver or self.driver.spec.positive_left is not None,
+            not self.runner or self.runner.spec.positive_left is not None,
             f"{policy}: does not know which way its steering turns; fine-tune it with --positive",
         )
         self.steering = 0.0
 
     def reset(self) -> None:
         self.steering = 0.0
-        if self.driver:
-            self.driver.reset()
+        if self.runner:
+            self.runner.reset()
 
     def action(self, simulator: Simulator, image: Image, info: Info) -> Array:
         config, commands = self.config, self._commands(simulator, image, info)
@@ -45,11 +45,11 @@ class Pilot:
 
     def _commands(self, simulator: Simulator, image: Image, info: Info) -> Commands:
         """With steering in shares of full lock, positive to the left."""
-        if self.driver is None:
+        if self.runner is None:
             assert self.baseline is not None
             return self.baseline(simulator, info)
-        spec = self.driver.spec
+        spec = self.runner.spec
         depth = recorded_depth(simulator.need(info, "depth")) if spec.sensor_size else None
-        commands = self.driver.act(image, {name: simulator.need(info, name.lower()) for name in spec.state}, depth)
+        commands = self.runner.act(image, {name: simulator.need(info, name.lower()) for name in spec.state}, depth)
         scale = self.config.steering_scale * (1 if spec.positive_left else -1)
         return commands | {"steering": scale * (commands["steering"] - spec.straight)}

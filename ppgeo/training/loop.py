@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from ppgeo.core import serialization
 from ppgeo.core.errors import UserError, require
 from ppgeo.core.hardware import autocast, channels_last, reuse_freed_memory
-from ppgeo.core.progress import share_bar
+from ppgeo.core.progress import fraction_bar
 from ppgeo.training import checkpoint
 from ppgeo.training.averaging import Average
 from ppgeo.training.checkpoint import LAST_NAME, State
@@ -98,13 +98,13 @@ class _Loop:
         if plan.validate_first and not state.best:
             self._validate()
         started, saved_at = time.monotonic() - state.seconds, state.seconds
-        share = plan.share_done(state.step, state.samples, state.seconds)
-        bar = share_bar(self.folder.name, share, disable=not self.is_main)
+        share = plan.fraction_done(state.step, state.samples, state.seconds)
+        bar = fraction_bar(self.folder.name, share, disable=not self.is_main)
         with bar, closing(stream), deferred_signals() as signals:
             while not state.finished:
                 self._step(stream, plan.rate(state.step, share))
                 state.seconds, stop = self._agree(time.monotonic() - started, signals)
-                share = plan.share_done(state.step, state.samples, state.seconds)
+                share = plan.fraction_done(state.step, state.samples, state.seconds)
                 due = math.floor(share * plan.validations + 1e-9) > state.validations
                 if due or state.step % LOG_EVERY_STEPS == 0:
                     bar.set_postfix(self._log_training(), refresh=False)
@@ -144,7 +144,7 @@ class _Loop:
             raise
         # Seeding every step leaves no random state to save.
         _seed((plan.seed, state.step, self.accelerator.process_index), self.device)
-        self.optimizer.set_rate(rate)
+        self.optimizer.set_lr(rate)
         statistics = [buffer for buffer in self.task.model.buffers() if buffer.is_floating_point() and buffer.ndim == 1]
         before = torch.cat(statistics) if statistics else None
         for batch in batches:

@@ -21,9 +21,9 @@ class AdamW(torch.optim.AdamW):
         groups = [group | {"params": [self.views[parameter] for parameter in group["params"]]} for group in groups]
         super().__init__(groups, weight_decay=weight_decay, fused=True)
 
-    def set_rate(self, rate: float) -> None:
+    def set_lr(self, rate: float) -> None:
         for group in self.param_groups:
-            group["lr"] = rate * group.get("rate_factor", 1.0)
+            group["lr"] = rate * group.get("lr_factor", 1.0)
 
     def take_gradients(self) -> None:
         for parameter, view in self.views.items():

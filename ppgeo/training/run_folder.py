@@ -27,7 +27,9 @@ def start_accelerator() -> Accelerator:
 
 
 @contextmanager
-def claim(folder: Path, settings: dict[str, serialization.Json], inputs: Inputs, overwrite: bool) -> Iterator[Path]:
+def open_run_folder(
+    folder: Path, settings: dict[str, serialization.Json], inputs: Inputs, overwrite: bool
+) -> Iterator[Path]:
     """Hold the run `folder` for training the stages in `settings`, and yield the folder to train them in.
 
     See `output_folder`. Unless it is overwritten, a stage that was begun must have had the same settings.

@@ -29,7 +29,7 @@ class Task(nn.Module):
         return means
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """A group's `rate_factor` scales the learning rate."""
+        """A group's `lr_factor` scales the learning rate."""
         return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
 
 
@@ -65,12 +65,12 @@ class Plan:
         seconds, validations = self.seconds and self.seconds * share, math.ceil(self.validations * share)
         return replace(self, steps=steps, samples=samples, seconds=seconds, validations=validations)
 
-    def share_done(self, step: int, samples: int, seconds: float) -> float:
+    def fraction_done(self, step: int, samples: int, seconds: float) -> float:
         lengths = ((step, self.steps), (samples, self.samples), (seconds, self.seconds))
         return min(1.0, max(done / length for done, length in lengths if length))
 
-    def rate(self, step: int, share_done: float) -> float:
+    def rate(self, step: int, fraction_done: float) -> float:
         if self.cyclic:
             return self.learning_rate * (0.01 + 0.99 * (1 - abs(step % 4000 / 2000 - 1)))
-        warm_up = min(1.0, 0.04 + max(share_done / 0.08, step / 1000))
-        return self.learning_rate * min(warm_up, 0.01 + (1 - share_done) / 0.7)
+        warm_up = min(1.0, 0.04 + max(fraction_done / 0.08, step / 1000))
+        return self.learning_rate * min(warm_up, 0.01 + (1 - fraction_done) / 0.7)

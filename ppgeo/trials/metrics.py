@@ -19,7 +19,7 @@ def without_courtesy(lap: Lap) -> Lap:
     return replace(lap, seconds=lap.seconds * kept, metres=lap.metres * kept, events=events)
 
 
-def lap_figures(laps: Sequence[Lap]) -> Json:
+def lap_metrics(laps: Sequence[Lap]) -> Json:
     """Sums over all `laps` come first, so a long lap weighs more. An event is None if no lap logs it."""
     seconds, metres, autonomous = (
         np.concatenate([getattr(lap, name) for lap in laps]) for name in ("seconds", "metres", "autonomous")

@@ -178,7 +178,7 @@ class _Trial:
         """Return which of a column's cells pass `test`, shape (N,)."""
         return np.fromiter(map(lru_cache(test), self.sheet.cells(role)), bool)
 
-    def _numbers(self, role: str) -> Array:
+    def parse_numbers(self, role: str) -> Array:
         values = self.sheet.numbers(role)
         if not np.isfinite(values).any():
             unreadable = next((cell for cell in self.sheet.cells(role) if cell and plain(cell) not in NO), None)
@@ -196,7 +196,7 @@ class _Trial:
         return values
 
     def _speed(self) -> Array | None:
-        return self._without_sentinels("speed", self._numbers("speed")) if "speed" in self.sheet.roles else None
+        return self._without_sentinels("speed", self.parse_numbers("speed")) if "speed" in self.sheet.roles else None
 
     def _is_on_the_globe(self) -> bool:
         return self.sheet.roles.keys() >= {"latitude", "longitude"}
@@ -205,9 +205,11 @@ class _Trial:
         """Return latitude and longitude in degrees, or else x and y in metres, shape (N, 2). NaN where unknown."""
         sheet = self.sheet
         if not self._is_on_the_globe():
-            written = np.column_stack([self._without_sentinels(axis, self._numbers(axis)) for axis in "xy"])
+            written = np.column_stack([self._without_sentinels(axis, self.parse_numbers(axis)) for axis in "xy"])
             return np.asarray(written * [sheet.unit(axis, LENGTH) or 1 for axis in "xy"])
-        positions = to_degrees(sheet, np.column_stack([self._numbers("latitude"), self._numbers("longitude")]))
+        positions = to_degrees(
+            sheet, np.column_stack([self.parse_numbers("latitude"), self.parse_numbers("longitude")])
+        )
         for axis, role in enumerate(("north_south", "east_west")):
             negative = self._where(role, lambda cell: plain(cell) in ("s", "south", "w", "west"))
             positions[negative, axis] = -np.abs(positions[negative, axis])

@@ -9,7 +9,7 @@ from ppgeo.core.options import checked
 from ppgeo.core.outputs.file import output_file
 from ppgeo.core.serialization import Json
 from ppgeo.trials.config import TrialConfig
-from ppgeo.trials.metrics import lap_figures, without_courtesy
+from ppgeo.trials.metrics import lap_metrics, without_courtesy
 from ppgeo.trials.reader import read_laps
 from ppgeo.trials.route_map import EVENT_LAYERS, draw_route
 from ppgeo.viz.pages import write_page
@@ -30,7 +30,7 @@ def _write_report(logs: Sequence[Path], path: Path, config: TrialConfig) -> list
     by_model = defaultdict(list)
     for lap in read_laps(logs, config.columns):
         by_model[lap.model].append(without_courtesy(lap) if config.skip_courtesy else lap)
-    table = [{"model": model} | lap_figures(laps) for model, laps in by_model.items()]
+    table = [{"model": model} | lap_metrics(laps) for model, laps in by_model.items()]
     write_page(
         path,
         "trial.html",

@@ -5,7 +5,7 @@ import numpy as np
 
 from ppgeo.imaging.arrays import Array, Image
 from ppgeo.imaging.framing import Framing
-from ppgeo.imaging.images import resize, size_of
+from ppgeo.imaging.images import image_size, resize
 
 UNKNOWN_GRAY = 70
 
@@ -26,7 +26,7 @@ def beside_depth(image: Image, depth: Array) -> Image:
     return np.hstack([image, colour_depth(depth)])
 
 
-class SteadyColours:
+class DepthColourScale:
     """For videos: the colour scale follows the scene slowly, or it would flicker."""
 
     nearest = 0.0
@@ -36,5 +36,5 @@ class SteadyColours:
         self.nearest += (nearest_shown(depth) - self.nearest) * (0.05 if self.nearest else 1)
         coloured = np.full_like(image, UNKNOWN_GRAY)
         inside = framing.crop.cut(coloured)
-        inside[:] = resize(colour_depth(depth, self.nearest), size_of(inside))
+        inside[:] = resize(colour_depth(depth, self.nearest), image_size(inside))
         return np.hstack([image, coloured])

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ppgeo.imaging.arrays import Array, Image
-from ppgeo.imaging.images import size_of
+from ppgeo.imaging.images import image_size
 
 
 def eigen_cam(maps: Tensor) -> Array:
@@ -45,6 +45,6 @@ def _stretched(heat: Tensor) -> Array:
 
 def with_heat(image: Image, heat: Array) -> Image:
     """`heat` (h, w) in 0..1 over an RGB `image`; red is the most."""
-    smooth = cv2.resize(heat, size_of(image)[::-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
+    smooth = cv2.resize(heat, image_size(image)[::-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
     colours = cv2.applyColorMap((255 * smooth).astype(np.uint8), cv2.COLORMAP_TURBO)
     return cv2.addWeighted(image, 0.6, cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), 0.4, 0)

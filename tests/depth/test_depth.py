@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from ppgeo.datasets.analysis.framed_footage import View
+from ppgeo.datasets.analysis.framed_footage import FramedFootage
 from ppgeo.datasets.footage.video import Video
 from ppgeo.datasets.ground_truth import read_kitti_split
 from ppgeo.depth.metrics import depth_metrics, scored_pixels
@@ -37,7 +37,7 @@ def test_the_camera_height_gives_metres(drive, video):
             return [(1 / relative - 1 / MAX_DEPTH) / (1 / MIN_DEPTH - 1 / MAX_DEPTH)]
 
     framing = Framing(drive.size, Box(), drive.size)
-    view = View(
+    view = FramedFootage(
         Video(video), framing, drive.camera, TravelPoint.at_centre(drive.camera), np.ones(drive.size, bool), 0.1
     )
     assert DepthPredictor(Oracle(), view, camera_height=1.5)(image[None])[0] == pytest.approx(depth, rel=0.01)

@@ -6,7 +6,7 @@ import torch
 import torchvision
 
 import ppgeo
-from ppgeo.encoders.augment import change_looks
+from ppgeo.encoders.augment import photometric_augment
 from ppgeo.encoders.converters import IMAGENET
 from ppgeo.encoders.encoder import Encoder, EncoderSpec
 from ppgeo.encoders.export import save_safetensors
@@ -80,6 +80,6 @@ def test_the_state_dict_loads_strictly_elsewhere(tmp_path, run, gray):
 def test_one_draw_serves_a_whole_clip():
     torch.manual_seed(0)
     clips = torch.rand(200, 1, 3, 8, 16).expand(-1, 3, -1, -1, -1)
-    changed = change_looks(clips, gray_chance=0.5)
+    changed = photometric_augment(clips, gray_chance=0.5)
     torch.testing.assert_close(changed[:, 0], changed[:, 2])
     assert 0.4 < (changed.std(2).amax((1, 2, 3)) < 1e-5).float().mean() < 0.6

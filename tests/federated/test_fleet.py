@@ -11,7 +11,7 @@ import ppgeo
 from ppgeo.core import serialization
 from ppgeo.datasets.synthetic.drive import SyntheticDrive
 from ppgeo.federated import server as federated_server
-from ppgeo.federated.client_pool import Roster
+from ppgeo.federated.client_pool import ClientPool
 
 OPTIONS = ("--encoder", "random:small_cnn", "--size", "64x96", "--positive", "left", "--learning-rate", 2e-3)
 
@@ -24,7 +24,7 @@ def logs(tmp_path_factory):
 
 
 def test_only_weights_counts_and_metrics_leave_a_vehicle_and_one_may_drop_out(tmp_path, logs, command, monkeypatch):
-    ask, start, arrived, vehicles = Roster.ask, federated_server._start_vehicle, [], []
+    ask, start, arrived, vehicles = ClientPool.ask, federated_server._start_vehicle, [], []
 
     def tapped(self, nodes, order, *arguments):
         if order.get("round") == 2:
@@ -33,7 +33,7 @@ def test_only_weights_counts_and_metrics_leave_a_vehicle_and_one_may_drop_out(tm
         arrived.extend(reply.content for reply in replies.values())
         return replies
 
-    monkeypatch.setattr(Roster, "ask", tapped)
+    monkeypatch.setattr(ClientPool, "ask", tapped)
     monkeypatch.setattr(federated_server, "_start_vehicle", lambda *a: (vehicles.append(start(*a)), vehicles[-1])[1])
     call = ("federate", *logs, "--out", tmp_path, "--rounds", 2, "--head", "lstm", "--epochs", 20, *OPTIONS)
     result = command(*call)
@@ -53,7 +53,7 @@ def test_only_weights_counts_and_metrics_leave_a_vehicle_and_one_may_drop_out(tm
 def test_a_vehicle_joins_by_its_key_and_the_policy_is_the_mean_by_frames(
     tmp_path, logs, free_port, command, monkeypatch
 ):
-    ask = Roster.ask
+    ask = ClientPool.ask
     updates = []
 
     def tapped(self, *arguments, **options):
@@ -61,7 +61,7 @@ def test_a_vehicle_joins_by_its_key_and_the_policy_is_the_mean_by_frames(
         updates.extend(reply.content for reply in replies.values() if "weights" in reply.content)
         return replies
 
-    monkeypatch.setattr(Roster, "ask", tapped)
+    monkeypatch.setattr(ClientPool, "ask", tapped)
     keys = tmp_path / "keys"
     address = f"127.0.0.1:{free_port}"
     command("fleet-keys", "--host", "127.0.0.1", "--vehicles", 1, "--out", keys)

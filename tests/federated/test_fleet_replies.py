@@ -86,7 +86,7 @@ def run_fleet(tmp_path, monkeypatch):
     def run(*vehicles, rounds=1):
         config = ppgeo.FederateConfig(rounds=rounds)
         encoder = ppgeo.load_encoder("random:small_cnn")
-        present = client_pool.Roster(ScriptedGrid(vehicles), config.timeout, lambda: None)
+        present = client_pool.ClientPool(ScriptedGrid(vehicles), config.timeout, lambda: None)
         state = federated_server._Fleet(present, StartingPoint(encoder, None, None), config, tmp_path).run()
         head = serialization.under("head.", serialization.read_tensors(tmp_path / "last.safetensors", "model").tensors)
         return state.history, torch.cat([t.flatten() for t in head.values() if t.is_floating_point()]).numpy()

@@ -13,9 +13,9 @@ from ppgeo.datasets.footage.video import Video
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.weights import read_model
 from ppgeo.evaluation import comparison
-from ppgeo.exporting.policy_graph import RawPolicy
+from ppgeo.exporting.policy_graph import PolicyGraph
 from ppgeo.finetune.data.augment import corrected, move_camera
-from ppgeo.finetune.data.dataset import choose_view, prepare
+from ppgeo.finetune.data.dataset import choose_framing, prepare
 from ppgeo.finetune.data.frames import LabelledFrames
 from ppgeo.finetune.data.splits import hold_out, take_blocks
 from ppgeo.imaging.framing import Box, Framing
@@ -55,7 +55,7 @@ def test_a_label_fraction_comes_in_blocks(share, seed):
 def test_the_steering_sign_is_measured(tmp_path, video, drive, run, sign):
     drives = read_drives(relabelled(video, drive, tmp_path, sign * drive.steering))
     config = ppgeo.FinetuneConfig()
-    assert prepare(drives, choose_view(drives, ppgeo.load_encoder(run), config), config).positive_left == (sign > 0)
+    assert prepare(drives, choose_framing(drives, ppgeo.load_encoder(run), config), config).positive_left == (sign > 0)
 
 
 def test_a_camera_moved_right_sees_the_road_move_left_and_steers_left():
@@ -94,12 +94,12 @@ def test_every_form_of_a_policy_gives_the_same_commands(tmp_path, policy, clip, 
         command("export", policy, "--out", tmp_path / "files" / name)
     assert len(list((tmp_path / "files").iterdir())) == 2
     for source in (policy, *(tmp_path / "files").iterdir()):
-        driver = ppgeo.load_policy(source)
-        driver.reset()
-        steering = [driver.act(frame.image)["steering"] for frame in Video(clip).frames()]
+        runner = ppgeo.load_policy(source)
+        runner.reset()
+        steering = [runner.act(frame.image)["steering"] for frame in Video(clip).frames()]
         assert steering == pytest.approx(table["steering"], abs=2e-4)
         with pytest.raises(ppgeo.UserError, match="256x144"):
-            driver.act(np.zeros((200, 200), np.uint8))
+            runner.act(np.zeros((200, 200), np.uint8))
 
 
 @given(st.integers(40, 300), st.integers(40, 300))
@@ -108,7 +108,8 @@ def test_the_exported_resize_is_opencvs(policy, height, width):
     model.spec = replace(model.spec, framing=Framing((height, width), Box(0.2, 0.9, 0.1, 1.0), (64, 96)))
     frame = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     assert (
-        np.abs(RawPolicy(model).resize(torch.from_numpy(frame)).numpy() - model.spec.framing.apply(frame)).max() < 0.51
+        np.abs(PolicyGraph(model).resize(torch.from_numpy(frame)).numpy() - model.spec.framing.apply(frame)).max()
+        < 0.51
     )
 
 

@@ -8,8 +8,8 @@ import torch
 
 import ppgeo
 from ppgeo.datasets.logs.find import read_drives
-from ppgeo.finetune.data.dataset import choose_view, prepare
-from ppgeo.finetune.run import labelled_share
+from ppgeo.finetune.data.dataset import choose_framing, prepare
+from ppgeo.finetune.run import select_labelled_rows
 
 QUICK = ("--encoder", "random:small_cnn", "--size", "64x64", "--epochs", 3)
 LEARNING = ("--encoder", "random:small_cnn", "--size", "64x96", "--freeze", "unfrozen", "--learning-rate", 2e-3)
@@ -30,7 +30,7 @@ def log(tmp_path, video, drive):
 
 def prepared(path, config):
     drives = read_drives(path, state=config.state)
-    return prepare(drives, choose_view(drives, ppgeo.load_encoder("random:small_cnn"), config), config)
+    return prepare(drives, choose_framing(drives, ppgeo.load_encoder("random:small_cnn"), config), config)
 
 
 @pytest.mark.parametrize(("gain", "trim"), [(1, 0), (1, -0.6), (1, 0.15), (-1, -0.1), (-400, 1500)])
@@ -60,7 +60,7 @@ def test_straight_stays_zero_when_most_of_the_drive_is_one_turn(tmp_path, pictur
 
 def test_straight_reads_no_label_beyond_the_fraction(tmp_path, log, drive, command):
     config = ppgeo.FinetuneConfig(size="64x64", label_fraction=0.5, positive="left")
-    allowed, _ = labelled_share(prepared(log(), config), config)
+    allowed, _ = select_labelled_rows(prepared(log(), config), config)
     steering = drive.steering + 5
     steering[allowed] = drive.steering[allowed] + 0.7
     command(

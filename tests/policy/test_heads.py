@@ -24,7 +24,7 @@ from ppgeo.imaging.framing import Box, Framing
 from ppgeo.policy.explain import explain
 from ppgeo.policy.fusion import GeometricOffsets
 from ppgeo.policy.model import Policy
-from ppgeo.runtime.runner import Moment
+from ppgeo.runtime.runner import Observation
 from ppgeo.runtime.spec import DepthSpec, PolicySpec
 from ppgeo.viz.saliency import grad_cam, visual_backprop
 
@@ -60,7 +60,7 @@ def random_policy(head, fusion, path):
     with torch.no_grad():
         for parameter in policy.parameters():
             parameter += 0.05 * torch.randn_like(parameter) * parameter.requires_grad
-    policy.learn_familiar(torch.rand(40, 96), torch.rand(9, 96), -torch.rand(49))
+    policy.fit_novelty(torch.rand(40, 96), torch.rand(9, 96), -torch.rand(49))
     serialization.write_tensors(path, "model", policy.describe(), policy.state_dict())
     return path
 
@@ -69,26 +69,26 @@ def random_policy(head, fusion, path):
 def test_a_window_single_steps_and_onnx_agree_over_100_steps(tmp_path, pictures, head, fusion):
     path, random = random_policy(head, fusion, tmp_path / "a.safetensors"), np.random.default_rng(0)
     ground = (4e5 / np.arange(1, 31).clip(8)[:, None] + random.uniform(0, 3000, (100, 30, 40))).astype(np.uint16)
-    moments = [
-        Moment(cv2.resize(p, (128, 72)), random.random(1, "f4"), d) for p, d in zip(pictures, ground, strict=False)
+    observations = [
+        Observation(cv2.resize(p, (128, 72)), random.random(1, "f4"), d) for p, d in zip(pictures, ground, strict=False)
     ]
-    whole = ppgeo.load_policy(path).run(moments)
+    whole = ppgeo.load_policy(path).run(observations)
     ppgeo.export(path, tmp_path / "a.onnx")
-    for driver in map(ppgeo.load_policy, (path, tmp_path / "a.onnx")):
+    for runner in map(ppgeo.load_policy, (path, tmp_path / "a.onnx")):
         for count in (100, 3):
-            driver.reset()
-            steps = [list(driver.act(m.image, {"v": m.state[0]}, m.depth).values()) for m in moments[:count]]
+            runner.reset()
+            steps = [list(runner.act(m.image, {"v": m.state[0]}, m.depth).values()) for m in observations[:count]]
             np.testing.assert_allclose(steps, whole[:count], rtol=1e-3, atol=2e-4)
         with pytest.raises(ppgeo.UserError, match="a number for each of v"):
-            driver.act(moments[0].image, depth=ground[0])
+            runner.act(observations[0].image, depth=ground[0])
 
     def last_steering(some):
-        driver.reset()
-        return driver.run(some)[-1, 0]
+        runner.reset()
+        return runner.run(some)[-1, 0]
 
-    assert (abs(last_steering(moments[99:]) - whole[99, 0]) > 1e-3) == (head != "mlp")
-    other_depth = last_steering([moments[0]._replace(depth=ground[0][::-1] // 2)])
-    assert (other_depth != last_steering(moments[:1])) == (fusion != "none")
+    assert (abs(last_steering(observations[99:]) - whole[99, 0]) > 1e-3) == (head != "mlp")
+    other_depth = last_steering([observations[0]._replace(depth=ground[0][::-1] // 2)])
+    assert (other_depth != last_steering(observations[:1])) == (fusion != "none")
 
 
 def test_what_onnx_cannot_express_is_refused_before_a_file_is_written(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import ppgeo
 from ppgeo.core import serialization
-from ppgeo.datasets.analysis.framed_footage import TrainingRecording, view_for
+from ppgeo.datasets.analysis.framed_footage import TrainingRecording, frame_footage
 from ppgeo.datasets.footage.video import Video
 from ppgeo.datasets.shards.clips import Clips
 from ppgeo.datasets.shards.manifest import Manifest
@@ -121,7 +121,7 @@ def test_a_model_knows_the_horizon_of_a_still_frame(tmp_path, level, recording):
     geometry, _ = Start(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
     image, depth = tilted(level, 0)
     still = Video(save_video(tmp_path / "still.mp4", [image]))
-    view = view_for(
+    view = frame_footage(
         still,
         (64, 128),
         serialization.load(list[TrainingRecording], geometry.describe([recording])["recordings"], "model"),
@@ -139,7 +139,7 @@ def test_a_model_knows_the_horizon_of_a_still_frame(tmp_path, level, recording):
 def test_another_drive_is_recognised_by_its_point_of_travel(folder, recording):
     geometry, _ = Start(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
     (known,) = geometry.describe([recording])["recordings"]
-    view = view_for(
+    view = frame_footage(
         Video(folder / "a.mp4"), (64, 128), [serialization.load(TrainingRecording, known | {"id": "another"}, "model")]
     )
     assert astuple(view.camera) == pytest.approx(astuple(recording.camera))

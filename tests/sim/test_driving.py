@@ -118,12 +118,12 @@ def test_ppo_encodes_each_frame_once_continues_and_gives_an_ordinary_policy(tmp_
     agent, frames = trainings[-1].ppo, encoded[:6]
     stack = torch.as_tensor(agent.env.venv._observe(frames[-4:])).flatten()
     command("export", tmp_path, "--out", tmp_path / "a.onnx")
-    for driver in map(ppgeo.load_policy, (tmp_path, tmp_path / "a.onnx")):
-        commands = [list(driver.act(frame).values()) for frame in frames][-1]
+    for runner in map(ppgeo.load_policy, (tmp_path, tmp_path / "a.onnx")):
+        commands = [list(runner.act(frame).values()) for frame in frames][-1]
         np.testing.assert_allclose(commands, agent.predict(stack.numpy(), deterministic=True)[0], atol=0.02)
     # The simulator's steering is the policy's own, on the frame that it showed.
     command("drive", tmp_path / "a.onnx", "--episodes", 1, "--out", tmp_path / "a.csv", *SHORT)
     steering = np.genfromtxt(tmp_path / "a.csv", delimiter=",", skip_header=1, invalid_raise=False)[0, -1]
-    driver.reset()
+    runner.reset()
     first_frame, _ = SyntheticRoad((72, 128), length=100).reset(seed=1)
-    assert steering != 0 and steering == pytest.approx(driver.act(first_frame)["steering"], rel=1e-5)
+    assert steering != 0 and steering == pytest.approx(runner.act(first_frame)["steering"], rel=1e-5)

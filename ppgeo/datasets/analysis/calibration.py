@@ -7,21 +7,21 @@ from itertools import islice
 
 import numpy as np
 
-from ppgeo.datasets.analysis.curation import MIN_INLIERS, STILL_PIXELS, flow_pixels, gather_evidence, is_travelling
-from ppgeo.datasets.analysis.ego_mask import find_fixtures, find_picture
+from ppgeo.datasets.analysis.curation import MIN_INLIERS, STILL_PIXELS, flow_pixels, is_travelling, pair_statistics
+from ppgeo.datasets.analysis.ego_mask import find_ego_mask, find_picture
 from ppgeo.datasets.analysis.epipolar import masked_quantile, solve_motion
 from ppgeo.datasets.analysis.tracks import track, tracking_image, tracking_size
 from ppgeo.datasets.footage.base import Footage
-from ppgeo.datasets.footage.buffer import FrameSpool
+from ppgeo.datasets.footage.buffer import FrameBuffer
 from ppgeo.imaging.arrays import Array, Image, Size
 from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.framing import Box, Framing, crop_around_horizon
-from ppgeo.imaging.images import resize_mask, size_of, to_gray
+from ppgeo.imaging.images import image_size, resize_mask, to_gray
 from ppgeo.imaging.travel_point import TravelPoint
 
-SURVEY_FPS = 10.0
-SURVEY_WIDTH = 428
-GLANCE_SECONDS = 60
+CALIBRATION_FPS = 10.0
+CALIBRATION_WIDTH = 428
+PREFIX_SECONDS = 60
 ASSUMED_FOCAL = 0.8
 """In picture widths: a 64 degree view."""
 WANTED_PARALLAX_PIXELS = 4.5
@@ -31,7 +31,7 @@ _PAIRS, _LENS_PAIRS = 48, 256
 
 
 @dataclass(frozen=True)
-class Survey:
+class Calibration:
     picture: Box
     """The frame without its black bars."""
     camera: Camera
@@ -54,24 +54,26 @@ class Survey:
 
 def working_width(size: Size, crop: Box | None = None) -> int:
     """How wide to decode frames for a network input of `size`: enough to lose nothing to a crop or to bars."""
-    return math.ceil(max(SURVEY_WIDTH, 4 / 3 * size[1], size[0]) / (crop.width if crop else 1))
+    return math.ceil(max(CALIBRATION_WIDTH, 4 / 3 * size[1], size[0]) / (crop.width if crop else 1))
 
 
-def glance(footage: Footage, picture: Box | None = None, calibration: Camera | None = None) -> Survey:
+def calibrate_prefix(footage: Footage, picture: Box | None = None, calibration: Camera | None = None) -> Calibration:
     """A survey of the start of `footage`, for commands that do not ingest it."""
-    with FrameSpool() as spool:
-        frames = islice(footage.frames(SURVEY_FPS, SURVEY_WIDTH), int(GLANCE_SECONDS * SURVEY_FPS))
-        return survey(spool.fill(frames), picture, calibration)
+    with FrameBuffer() as buffer:
+        frames = islice(footage.frames(CALIBRATION_FPS, CALIBRATION_WIDTH), int(PREFIX_SECONDS * CALIBRATION_FPS))
+        return calibrate(buffer.fill(frames), picture, calibration)
 
 
-def survey(spool: FrameSpool, picture: Box | None = None, calibration: Camera | None = None) -> Survey:
-    (shown,) = np.nonzero(~spool.blank)
+def calibrate(buffer: FrameBuffer, picture: Box | None = None, calibration: Camera | None = None) -> Calibration:
+    (shown,) = np.nonzero(~buffer.blank)
     if picture is None:
-        picture = find_picture([to_gray(spool.image(i)) for i in _spread(shown, 24)]) if len(shown) else Box()
-    probe = _Probe(spool, picture)
+        picture = find_picture([to_gray(buffer.image(i)) for i in _spread(shown, 24)]) if len(shown) else Box()
+    probe = _Probe(buffer, picture)
     middle = (picture.left + picture.width / 2, picture.top + picture.height / 2)
-    assumed = Camera.with_square_pixels(ASSUMED_FOCAL * picture.width, middle, spool.size)
-    result = Survey(picture, calibration or assumed, TravelPoint.at_centre(calibration or assumed), probe.frame_mask())
+    assumed = Camera.with_square_pixels(ASSUMED_FOCAL * picture.width, middle, buffer.size)
+    result = Calibration(
+        picture, calibration or assumed, TravelPoint.at_centre(calibration or assumed), probe.frame_mask()
+    )
     if calibration:
         result = replace(result, focal_source="given")
 
@@ -83,12 +85,12 @@ def survey(spool: FrameSpool, picture: Box | None = None, calibration: Camera | 
             if len(starts):
                 break
         else:
-            return replace(result, gap=spool.interval)
+            return replace(result, gap=buffer.interval)
 
     camera = _aim(_without_still(tracks, probe.size), camera, probe.size)
     if len(starts) >= 6:
         pairs = [(probe.image(i), probe.image(i + stride)) for i in _spread(starts, _PAIRS)]
-        probe.mask_out(find_fixtures(pairs, (camera.cx, camera.cy)))
+        probe.mask_out(find_ego_mask(pairs, (camera.cx, camera.cy)))
     stride, parallax = _choose_stride(probe, starts, camera)
     _, tracks = probe.travelling_pairs(shown, stride, camera, _LENS_PAIRS)
     focal = None
@@ -99,12 +101,12 @@ def survey(spool: FrameSpool, picture: Box | None = None, calibration: Camera | 
     centre = (travel.column, travel.horizon)
     return replace(
         result,
-        camera=calibration or Camera.with_square_pixels((focal or ASSUMED_FOCAL) * picture.width, centre, spool.size),
+        camera=calibration or Camera.with_square_pixels((focal or ASSUMED_FOCAL) * picture.width, centre, buffer.size),
         travel=travel,
         mask=probe.frame_mask(),
         moving=True,
         focal_source="estimated" if focal else result.focal_source,
-        gap=stride * spool.interval,
+        gap=stride * buffer.interval,
         backwards=parallax < 0,
     )
 
@@ -112,10 +114,10 @@ def survey(spool: FrameSpool, picture: Box | None = None, calibration: Camera | 
 class _Probe:
     """Tracks pairs of a spool's frames inside the picture."""
 
-    def __init__(self, spool: FrameSpool, picture: Box) -> None:
-        self.spool, self.picture = spool, picture
-        self.image = lru_cache(2 * _LENS_PAIRS)(lambda index: tracking_image(picture.cut(spool.image(index))))
-        self.size = tracking_size(size_of(picture.cut(np.empty(spool.size))))
+    def __init__(self, buffer: FrameBuffer, picture: Box) -> None:
+        self.buffer, self.picture = buffer, picture
+        self.image = lru_cache(2 * _LENS_PAIRS)(lambda index: tracking_image(picture.cut(buffer.image(index))))
+        self.size = tracking_size(image_size(picture.cut(np.empty(buffer.size))))
         self.usable: Image = np.full(self.size, 255, np.uint8)
         self.tracks = cache(lambda index, stride: track(self.image(index), self.image(index + stride), self.usable))
 
@@ -125,17 +127,17 @@ class _Probe:
             self.tracks.cache_clear()
 
     def stride(self, seconds: float) -> int:
-        return max(1, round(seconds / self.spool.interval))
+        return max(1, round(seconds / self.buffer.interval))
 
     def measure(self, starts: Array, stride: int, camera: Camera) -> tuple[Array, Array]:
         tracks = np.stack([self.tracks(int(i), stride) for i in starts])
-        return tracks, gather_evidence(tracks, solve_motion(tracks, camera, self.size, 0.1), self.size)
+        return tracks, pair_statistics(tracks, solve_motion(tracks, camera, self.size, 0.1), self.size)
 
     def travelling_pairs(
         self, shown: Array, stride: int, camera: Camera, count: int = 2 * _PAIRS
     ) -> tuple[Array, Array]:
         """First frames (P,) and tracks (P, N, 4) of those sampled pairs in which the vehicle travels."""
-        starts = _spread(shown[shown + stride < len(self.spool)][::stride], count)
+        starts = _spread(shown[shown + stride < len(self.buffer)][::stride], count)
         if not len(starts):
             return starts, starts
         tracks, seen = self.measure(starts, stride, camera)
@@ -145,9 +147,9 @@ class _Probe:
         return starts[good], tracks[good]
 
     def frame_mask(self) -> Image:
-        mask = np.zeros(self.spool.size, np.uint8)
+        mask = np.zeros(self.buffer.size, np.uint8)
         inside = self.picture.cut(mask)
-        inside[:] = resize_mask(self.usable, size_of(inside))
+        inside[:] = resize_mask(self.usable, image_size(inside))
         return mask
 
 
@@ -172,8 +174,8 @@ def _choose_stride(probe: _Probe, starts: Array, camera: Camera) -> tuple[int, f
     """The shortest stride with enough parallax, or the longest that can still be tracked; and its parallax."""
     chosen, first_inliers = (1, 0.0), 0.0
     for stride in sorted({probe.stride(seconds) for seconds in _GAPS_SECONDS}):
-        usable = _spread(starts[starts + stride < len(probe.spool)], _PAIRS)
-        if not len(usable) or (stride > 1 and len(probe.spool) < 10 * stride):
+        usable = _spread(starts[starts + stride < len(probe.buffer)], _PAIRS)
+        if not len(usable) or (stride > 1 and len(probe.buffer) < 10 * stride):
             break
         _, seen = probe.measure(usable, stride, camera)
         inliers, parallax = np.quantile(seen["inliers"], 0.2), float(np.median(seen["parallax"]))

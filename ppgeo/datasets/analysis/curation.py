@@ -13,7 +13,7 @@ MIN_PARALLAX_PIXELS = 0.4
 STILL_PIXELS = 0.15
 MAX_WOBBLE_RADIANS = 0.03
 
-EVIDENCE = np.dtype(
+PAIR_STATISTICS = np.dtype(
     [
         ("inliers", "f4"),
         ("parallax", "f4"),
@@ -30,7 +30,7 @@ of tracks that do not move; `unexplained` is the flow that no turn on the spot a
 `alike` is the correlation of the two frames' thumbnails."""
 
 
-class Verdict(IntEnum):
+class FrameStatus(IntEnum):
     KEPT = 0
     PARKED = 1
     PANNING = 2
@@ -47,11 +47,11 @@ def flow_pixels(tracks: Array, size: Size) -> Array:
     return np.asarray(np.linalg.norm((tracks[..., 2:] - tracks[..., :2]) * size[::-1], axis=-1))
 
 
-def gather_evidence(tracks: Array, motion: PairMotion, size: Size) -> Array:
+def pair_statistics(tracks: Array, motion: PairMotion, size: Size) -> Array:
     """EVIDENCE (P,) for `tracks` (P, N, 4)."""
     flow, inliers = flow_pixels(tracks, size), motion.inliers
     found = np.isfinite(flow)
-    evidence = np.ones(len(tracks), EVIDENCE)
+    evidence = np.ones(len(tracks), PAIR_STATISTICS)
     evidence["inliers"] = inliers.sum(axis=1)
     # Driving pushes every track outwards. Noise, or a pan through a misjudged lens, goes both ways and cancels.
     evidence["parallax"] = sum(masked_quantile(motion.expansion, inliers, share) for share in (0.15, 0.85))
@@ -80,7 +80,7 @@ def is_travelling(parallax: Array, shift: Array, still: Array) -> Array:
     return np.asarray((np.abs(parallax) > np.maximum(MIN_PARALLAX_PIXELS, 0.06 * shift)) & (still < 0.6))
 
 
-def judge(evidence: Array, trackable: bool) -> Array:
+def classify_pairs(evidence: Array, trackable: bool) -> Array:
     """A Verdict (P,) for each of the consecutive pairs in `evidence`.
 
     Where frames lie too far apart to be `trackable`, only their likeness can show a cut.
@@ -93,13 +93,13 @@ def judge(evidence: Array, trackable: bool) -> Array:
     lost = (inliers < MIN_INLIERS) | (inliers < 0.3 * _running_median(inliers))
     travelling = is_travelling(parallax, shift, still) & (_running_median(evidence["unexplained"]) > 0.2 + 0.02 * shift)
     rules = {
-        Verdict.CUT: lost & (trackable | (evidence["alike"] < 0.3)),
-        Verdict.PARKED: ~lost & ((evidence["still"] > 0.9) | (~travelling & (shift < 1))),
-        Verdict.PANNING: trackable & ~travelling,
-        Verdict.HANDHELD: trackable & (wobble > MAX_WOBBLE_RADIANS),
-        Verdict.REVERSING: trackable & (parallax < 0),
+        FrameStatus.CUT: lost & (trackable | (evidence["alike"] < 0.3)),
+        FrameStatus.PARKED: ~lost & ((evidence["still"] > 0.9) | (~travelling & (shift < 1))),
+        FrameStatus.PANNING: trackable & ~travelling,
+        FrameStatus.HANDHELD: trackable & (wobble > MAX_WOBBLE_RADIANS),
+        FrameStatus.REVERSING: trackable & (parallax < 0),
     }
-    return np.select(list(rules.values()), [int(verdict) for verdict in rules], int(Verdict.KEPT))
+    return np.select(list(rules.values()), [int(verdict) for verdict in rules], int(FrameStatus.KEPT))
 
 
 def _running_median(values: Array, pairs: int = 5) -> Array:

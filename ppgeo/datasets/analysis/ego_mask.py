@@ -31,7 +31,7 @@ def find_picture(frames: Sequence[Image]) -> Box:
     return Box(*edges)
 
 
-def find_fixtures(pairs: Sequence[tuple[Image, Image]], travel_point: tuple[float, float]) -> Image:
+def find_ego_mask(pairs: Sequence[tuple[Image, Image]], travel_point: tuple[float, float]) -> Image:
     """A mask (H, W): 0 on fixtures, 255 on the scene.
 
     `pairs` are tracking images a moment apart, spread over the time that the vehicle moves.

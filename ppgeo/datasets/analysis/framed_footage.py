@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from ppgeo.core.serialization import TensorFile
-from ppgeo.datasets.analysis.calibration import glance, working_width
+from ppgeo.datasets.analysis.calibration import calibrate_prefix, working_width
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.imaging.arrays import Array, Image, Size
 from ppgeo.imaging.camera import Camera, parse_camera
@@ -31,7 +31,7 @@ class TrainingRecording:
 
 
 @dataclass(frozen=True)
-class View:
+class FramedFootage:
     footage: Footage
     framing: Framing
     camera: Camera
@@ -59,23 +59,25 @@ class View:
             yield batch, np.stack([self.framing.apply(frame.image) for frame in batch])
 
 
-def view_for_model(footage: Footage, model: TensorFile, crop: str | None = None, camera: str | None = None) -> View:
+def frame_for_model(
+    footage: Footage, model: TensorFile, crop: str | None = None, camera: str | None = None
+) -> FramedFootage:
     """For a geometry model."""
     known = model.field("recordings", list[TrainingRecording])
-    return view_for(footage, model.field("size", tuple[int, int]), known, crop, camera)
+    return frame_footage(footage, model.field("size", tuple[int, int]), known, crop, camera)
 
 
-def view_for(
+def frame_footage(
     footage: Footage,
     size: Size,
     known: Sequence[TrainingRecording],
     crop: str | Box | None = None,
     camera: str | None = None,
-) -> View:
+) -> FramedFootage:
     """`known` describes the model's training recordings; `crop` and `camera` are the user's, as at ingest."""
     box = parse_crop(crop, footage.size, footage.name) if isinstance(crop, str) else crop
     calibration = parse_camera(camera, footage.size, footage.name) if camera else None
-    seen = glance(footage, box, calibration)
+    seen = calibrate_prefix(footage, box, calibration)
     framing, lens, travel, gap = seen.framing(footage.size, size), seen.camera, seen.travel, seen.gap
     identifier = footage.fingerprint()
     for recording in sorted(known, key=lambda recording: recording.id != identifier):
@@ -93,4 +95,4 @@ def view_for(
     if box:
         framing = Framing(footage.size, box, size)
     mask = resize_mask(framing.crop.cut(seen.mask), size) > 0
-    return View(footage, framing, lens.cropped(framing.crop), travel.cropped(framing.crop), mask, gap)
+    return FramedFootage(footage, framing, lens.cropped(framing.crop), travel.cropped(framing.crop), mask, gap)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from ppgeo.imaging.arrays import Array, Image, Size
-from ppgeo.imaging.images import resize, size_of, to_gray
+from ppgeo.imaging.images import image_size, resize, to_gray
 
 MAX_TRACKS = 100
 TRACKING_AREA = 320 * 160
@@ -22,7 +22,7 @@ def tracking_size(size: Size) -> Size:
 
 
 def tracking_image(image: Image) -> Image:
-    return resize(to_gray(image), tracking_size(size_of(image)))
+    return resize(to_gray(image), tracking_size(image_size(image)))
 
 
 def track(first: Image, second: Image, usable: Image | None = None) -> Array:

@@ -12,7 +12,7 @@ from ppgeo.core.errors import UserError, first_line, require, require_extra
 from ppgeo.core.serialization import digest
 from ppgeo.datasets.footage.base import Footage, Frame, Sampler
 from ppgeo.imaging.arrays import Image
-from ppgeo.imaging.images import check_size, decode, resize, shrunk, size_of, to_rgb
+from ppgeo.imaging.images import check_size, decode, image_size, resize, shrunk_size, to_rgb
 
 BAG_SUFFIXES = {".bag", ".mcap", ".db3"}
 _IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
@@ -126,7 +126,7 @@ class BagCamera(Footage):
                 if image is None:
                     self.damaged += 1
                     continue
-                size = size or shrunk(size_of(image), width)
+                size = size or shrunk_size(image_size(image), width)
                 yield Frame(time, resize(image, size))
 
     def _pixels(self, message: Any) -> Image | None:

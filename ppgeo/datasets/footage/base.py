@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ppgeo.core.errors import require
 from ppgeo.imaging.arrays import Image, Size
-from ppgeo.imaging.images import check_size, size_of
+from ppgeo.imaging.images import check_size, image_size
 
 
 class Frame(NamedTuple):
@@ -42,7 +42,7 @@ class Footage(ABC):
 
     @cached_property
     def size(self) -> Size:
-        return size_of(next(self.frames()).image)
+        return image_size(next(self.frames()).image)
 
     def files(self) -> Sequence[Path]:
         return [self.path]

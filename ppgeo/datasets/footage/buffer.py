@@ -20,7 +20,7 @@ BLANK_CONTRAST = 6
 _KEPT_BYTES = 100_000_000
 
 
-class Spool:
+class DiskBuffer:
     """An append-only list of byte strings in a temporary file."""
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -45,7 +45,7 @@ class Spool:
         return self._file.read(self._ends[index + 1] - self._ends[index])
 
 
-class FrameSpool(Spool):
+class FrameBuffer(DiskBuffer):
     """The distinct frames of a recording. Repeats of the frame before are only noted."""
 
     size: Size
@@ -63,7 +63,7 @@ class FrameSpool(Spool):
         signatures = bytearray()
         self._decoded: dict[int, Image] = {}
         for time, image in frames:
-            self.size = images.size_of(image)
+            self.size = images.image_size(image)
             gray = images.to_gray(image)
             thumbnail = images.resize(gray, (self.size[0] // 4 or 1, self.size[1] // 4 or 1))
             is_blank = _is_blank(thumbnail)

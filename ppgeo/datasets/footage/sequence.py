@@ -10,7 +10,7 @@ import numpy as np
 from ppgeo.core.errors import require
 from ppgeo.datasets.footage.base import Footage, Frame, Sampler
 from ppgeo.imaging.arrays import Array, Image, Size
-from ppgeo.imaging.images import decode_file, read_header, resize, shrunk, size_of
+from ppgeo.imaging.images import decode_file, image_size, read_header, resize, shrunk_size
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 ASSUMED_FPS = 10.0
@@ -51,13 +51,13 @@ class ImageSequence(Footage):
                 self.damaged += 1
                 continue
             if size is None:
-                size = size_of(image)
+                size = image_size(image)
                 self.check_size(size)
             require(
-                size_of(image) == size,
+                image_size(image) == size,
                 f"{path}: is {image.shape[1]}x{image.shape[0]}, but the frames before it are {size[1]}x{size[0]}",
             )
-            yield Frame(time, resize(image, shrunk(size, width)))
+            yield Frame(time, resize(image, shrunk_size(size, width)))
 
 
 def typical_interval(times: Array) -> float:

@@ -14,7 +14,7 @@ from av.video.stream import VideoStream
 from ppgeo.core.errors import UserError, first_line, require
 from ppgeo.datasets.footage.base import Footage, Frame, Sampler
 from ppgeo.imaging.arrays import Image, Size
-from ppgeo.imaging.images import resize, shrunk
+from ppgeo.imaging.images import resize, shrunk_size
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts"),
@@ -60,7 +60,7 @@ class Video(Footage):
             for time, frame in self._timed(container, stream, sampler, frame_seconds):
                 if sampler.wants(time):
                     turns = round(frame.rotation / 90) % 4
-                    size = size or shrunk(_display_size(frame, stream, turns), width)
+                    size = size or shrunk_size(_display_size(frame, stream, turns), width)
                     yield Frame(time, _upright(frame, scaler, size, turns))
 
     def _timed(

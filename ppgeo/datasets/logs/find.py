@@ -20,7 +20,7 @@ from ppgeo.datasets.logs.formats.nuway import bag_of, read_nuway
 from ppgeo.datasets.logs.formats.ros import read_bag
 from ppgeo.datasets.logs.formats.tabular import read_image_log, read_video_log
 from ppgeo.datasets.logs.listing import Listing
-from ppgeo.datasets.tables.columns import STATE_PREFIX, label_of, parse_columns
+from ppgeo.datasets.tables.columns import STATE_PREFIX, label_key, parse_columns
 from ppgeo.datasets.tables.header import TABLE_SUFFIXES
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,9 @@ def read_drives(
     """Every labelled drive in `logs`. `columns` holds entries such as `steering=wheel`, and `state` more columns."""
     names, drives = parse_columns(columns), dict[str, Drive]()
     require(
-        "steering" not in map(label_of, state), "--state: the steering is what a policy predicts; it cannot read it"
+        "steering" not in map(label_key, state), "--state: the steering is what a policy predicts; it cannot read it"
     )
-    names |= {label_of(name): name for name in state if label_of(name).startswith(STATE_PREFIX)}
+    names |= {label_key(name): name for name in state if label_key(name).startswith(STATE_PREFIX)}
     listing = Listing()
     for path in as_paths(logs):
         found, refusals = [], list[UserError]()
@@ -56,7 +56,7 @@ def read_drives(
         # A drive named twice would land on both sides of a split.
         drives |= {drive.footage.fingerprint(): drive for drive in found}
     for drive, name in product(drives.values(), state):
-        require(label_of(name) in drive.labels, f"{drive.name}: its log has no numbers in a column '{name}'")
+        require(label_key(name) in drive.labels, f"{drive.name}: its log has no numbers in a column '{name}'")
     steering = np.concatenate([drive.labels["steering"] for drive in drives.values()])
     require(
         np.ptp(steering) > 0 or not for_training,

@@ -32,7 +32,7 @@ class _File:
     """A lock where every request brings the whole file, so that only one thread asks for it."""
 
 
-class WebStore:
+class HttpStorage:
     remote = True
 
     def __init__(self, url: str, cache_gb: float) -> None:

@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from ppgeo.core import serialization
 from ppgeo.core.errors import require
-from ppgeo.core.files import StrPath, existing
+from ppgeo.core.files import StrPath, existing_path
 from ppgeo.datasets.shards.index import INDEX_NAME, parse_index
 from ppgeo.imaging.arrays import Array, Size
 from ppgeo.imaging.camera import Camera
@@ -67,7 +67,7 @@ class Recording:
         return recording_folder(folder, self.id) / name
 
     def index(self, folder: Path) -> Array:
-        path = existing(self.file(folder, INDEX_NAME))
+        path = existing_path(self.file(folder, INDEX_NAME))
         return parse_index(path.read_bytes(), self.frames_kept, str(path))
 
     def in_split(self, times: Array, validation: bool) -> Array:
@@ -84,7 +84,7 @@ class Manifest:
 
     @classmethod
     def read(cls, folder: StrPath) -> Self:
-        path = existing(folder) / MANIFEST_NAME
+        path = existing_path(folder) / MANIFEST_NAME
         require(path.is_file(), f"{folder}: is not a shards folder; make one with `ppgeo ingest`")
         return cls.parse(path.read_bytes(), str(path))
 

@@ -13,7 +13,7 @@ from ppgeo.core.files import StrPath
 from ppgeo.core.serialization import digest
 from ppgeo.datasets.shards.index import INDEX_NAME, TRACK_BYTES, is_intact, parse_index
 from ppgeo.datasets.shards.manifest import MANIFEST_NAME, Manifest, Recording
-from ppgeo.datasets.shards.storage import open_store
+from ppgeo.datasets.shards.storage import open_storage
 from ppgeo.imaging.arrays import Array, Image
 from ppgeo.imaging.images import ImageTooLarge, decode
 
@@ -47,7 +47,7 @@ class Shards:
 
     def __init__(self, source: StrPath, cache_gb: float = 1.0) -> None:
         """`cache_gb` bounds the local copy of what was read from a URL."""
-        self.store = open_store(source, cache_gb)
+        self.store = open_storage(source, cache_gb)
         self.name = self.store.name
         require(self.store.size(MANIFEST_NAME), f"{self.name}: is not a shards folder; make one with `ppgeo ingest`")
         self.manifest = Manifest.parse(self._whole(MANIFEST_NAME), f"{self.name}/{MANIFEST_NAME}")

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Protocol
 
-from ppgeo.core.files import StrPath, existing
+from ppgeo.core.files import StrPath, existing_path
 
 
-class Store(Protocol):
+class Storage(Protocol):
     name: str
     """For messages."""
     remote: bool
@@ -21,11 +21,11 @@ class Store(Protocol):
         """A remark for messages, if a file that counts as missing may only be forbidden; else empty."""
 
 
-class Folder:
+class LocalStorage:
     remote = False
 
     def __init__(self, path: StrPath) -> None:
-        self.name = str(existing(path))
+        self.name = str(existing_path(path))
 
     def size(self, file: str) -> int:
         path = Path(self.name, file)
@@ -40,9 +40,9 @@ class Folder:
         return ""
 
 
-def open_store(source: StrPath, cache_gb: float) -> Store:
+def open_storage(source: StrPath, cache_gb: float) -> Storage:
     if not str(source).lower().startswith(("http://", "https://")):
-        return Folder(source)
-    from ppgeo.datasets.shards.http import WebStore
+        return LocalStorage(source)
+    from ppgeo.datasets.shards.http import HttpStorage
 
-    return WebStore(str(source), cache_gb)
+    return HttpStorage(str(source), cache_gb)

@@ -61,7 +61,7 @@ def parse_columns(entries: Sequence[str], aliases: Aliases = ALIASES) -> dict[st
     return columns
 
 
-def label_of(column: str) -> str:
+def label_key(column: str) -> str:
     """The key in `Drive.labels` of a column that is read as the vehicle's state."""
     return next((name for name in OUTPUTS if plain(column) in ALIASES[name]), STATE_PREFIX + plain(column))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 from ppgeo.core.errors import UserError, first_line, require
-from ppgeo.core.files import existing
+from ppgeo.core.files import existing_path
 from ppgeo.federated.config import FederateConfig
 from ppgeo.federated.transport.keys import AUTHORITY, VEHICLE_KEY, read_private_key, read_public_keys, tls_files
 
@@ -73,7 +73,9 @@ def connection_to(server: str, keys: Path | None, authority: Path | None) -> Con
 
 def _check_authority(authority: Path) -> None:
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=existing(authority).read_text("ascii"))
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(
+            cadata=existing_path(authority).read_text("ascii")
+        )
     except (OSError, ValueError) as error:
         raise UserError(f"{authority}: is not a PEM certificate ({first_line(error)})") from error
 
@@ -81,7 +83,9 @@ def _check_authority(authority: Path) -> None:
 def _check_certificate(authority: Path, certificate: Path, key: Path) -> None:
     _check_authority(authority)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(existing(certificate), existing(key), password="")
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(
+            existing_path(certificate), existing_path(key), password=""
+        )
     except OSError as error:
         raise UserError(
             f"{certificate}, {key}: are not a PEM certificate and its key without a password ({first_line(error)})"

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 from ppgeo.core.errors import UserError, first_line, require
-from ppgeo.core.files import PARTIAL_PREFIX, StrPath, existing, natural_key, write_text
+from ppgeo.core.files import PARTIAL_PREFIX, StrPath, existing_path, natural_key, write_text
 from ppgeo.core.options import checked
 from ppgeo.core.outputs.folder import require_empty
 from ppgeo.core.outputs.lock import LOCK_NAME, locked
@@ -86,7 +86,7 @@ def tls_files(server: Path) -> tuple[Path, Path, Path]:
 
 def read_public_keys(server: Path) -> dict[str, ec.EllipticCurvePublicKey]:
     """Returns the keys that a server's folder admits, by the vehicle's name."""
-    files = sorted((existing(server) / PUBLIC_KEYS).glob("*.pub"), key=natural_key)
+    files = sorted((existing_path(server) / PUBLIC_KEYS).glob("*.pub"), key=natural_key)
     require(files, f"{server}: has no {PUBLIC_KEYS}/NAME.pub; give the server's folder from ppgeo fleet-keys")
     keys: dict[str, ec.EllipticCurvePublicKey] = {}
     names: dict[ec.EllipticCurvePublicNumbers, str] = {}
@@ -148,7 +148,7 @@ def write_server(folder: Path, hosts: Sequence[str]) -> None:
 
 def _require_names(file: Path, names: Sequence[x509.GeneralName]) -> None:
     with _reading(file, "a certificate with host names"):
-        certificate = x509.load_pem_x509_certificate(existing(file).read_bytes())
+        certificate = x509.load_pem_x509_certificate(existing_path(file).read_bytes())
         covered = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     require(
         all(name in covered for name in names),

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ppgeo.core.hardware import float32
-from ppgeo.encoders.augment import change_looks, uniform
+from ppgeo.encoders.augment import photometric_augment, uniform
 from ppgeo.pose.projection import pixel_centres, sample
 
 MAX_SHIFT = 0.1
@@ -25,11 +25,11 @@ def move_camera(images: Tensor, shift: Tensor, horizon: float, tilt: float = 0.0
         return sample(images, x, (y + tilt).expand_as(x))
 
 
-def vary(clips: Tensor, horizon: float, max_shift: float) -> tuple[Tensor, Tensor]:
+def augment_clips(clips: Tensor, horizon: float, max_shift: float) -> tuple[Tensor, Tensor]:
     """Random lighting and a sideways shift for each of `clips` (B, T, 3, H, W). Returns them, and the shifts (B, T)."""
     shift = uniform(len(clips), -max_shift, max_shift, clips.device)[:, None].expand(clips.shape[:2])
     moved = move_camera(clips.flatten(0, 1), shift.flatten(), horizon).unflatten(0, clips.shape[:2])
-    return change_looks(moved, gray_chance=0.0, strength=0.4), shift
+    return photometric_augment(moved, gray_chance=0.0, strength=0.4), shift
 
 
 def corrected(labels: Tensor, shift: Tensor, flipped: Tensor, straight: float, leftwards: float) -> Tensor:

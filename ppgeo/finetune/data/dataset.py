@@ -11,12 +11,12 @@ from ppgeo.core import serialization
 from ppgeo.core.errors import require
 from ppgeo.core.hardware import to_float
 from ppgeo.core.progress import progress
-from ppgeo.datasets.analysis.framed_footage import TrainingRecording, View, view_for
+from ppgeo.datasets.analysis.framed_footage import FramedFootage, TrainingRecording, frame_footage
 from ppgeo.datasets.logs.drive import Drive
-from ppgeo.datasets.tables.columns import OUTPUTS, label_of
+from ppgeo.datasets.tables.columns import OUTPUTS, label_key
 from ppgeo.depth.network import DepthNet
 from ppgeo.encoders.encoder import DEFAULT_SIZE, Encoder
-from ppgeo.encoders.inference import Inference
+from ppgeo.encoders.inference import InferenceModel
 from ppgeo.encoders.weights import read_model
 from ppgeo.finetune.config import PolicyConfig
 from ppgeo.finetune.data.frames import LabelledFrames, array_on_disk, labelled_rows, load_frames, shared_outputs
@@ -31,13 +31,13 @@ from ppgeo.training.run_folder import start_accelerator
 
 log = logging.getLogger(__name__)
 MIN_FRAMES = 10
-MIN_RELATIVE_SPREAD = 0.05
+MIN_RELATIVE_STD = 0.05
 
 
 @dataclass(frozen=True)
-class Course:
+class FinetuneData:
     frames: LabelledFrames
-    view: View
+    view: FramedFootage
     outputs: list[str]
     state: tuple[str, ...]
     positive_left: bool | None
@@ -51,9 +51,9 @@ class Course:
     @property
     def flips(self) -> bool:
         """Any state but speed and pedals may have a side, as a yaw rate or a turn signal has. A flip contradicts it."""
-        return all(label_of(name) in OUTPUTS for name in self.state)
+        return all(label_key(name) in OUTPUTS for name in self.state)
 
-    def with_outputs(self, outputs: list[str]) -> "Course":
+    def with_outputs(self, outputs: list[str]) -> "FinetuneData":
         """Return this data with the labels of `outputs` alone."""
         columns = [self.outputs.index(name) for name in outputs]
         labels = np.ascontiguousarray(self.frames.labels[:, columns])
@@ -95,7 +95,7 @@ def _spreads(training: Array, validation: Array, output_count: int) -> Array:
     deviations = training.std(axis=0, dtype=float)
     sizes = np.abs(training.mean(axis=0, dtype=float))
     overall = np.concatenate([training, validation]).std(axis=0, dtype=float)
-    spreads = np.maximum.reduce([deviations, overall, MIN_RELATIVE_SPREAD * sizes])
+    spreads = np.maximum.reduce([deviations, overall, MIN_RELATIVE_STD * sizes])
     is_output = np.arange(len(spreads)) < output_count
     is_constant = np.ptp(training, axis=0) == 0
     spreads[is_constant] = np.where(is_output, 0, np.maximum(spreads, 1))[is_constant]
@@ -118,18 +118,24 @@ def recordings_of(encoder: Encoder) -> list[TrainingRecording]:
     return serialization.load(list[TrainingRecording], encoder.recordings, "--encoder")
 
 
-def choose_view(drives: Sequence[Drive], encoder: Encoder, config: PolicyConfig, like: Framing | None = None) -> View:
+def choose_framing(
+    drives: Sequence[Drive], encoder: Encoder, config: PolicyConfig, like: Framing | None = None
+) -> FramedFootage:
     """Frames the longest drive's camera as `config` says, or else `like` before, or else as the encoder was."""
     size = parse_size(config.size) if config.size else like.size if like else encoder.spec.size or DEFAULT_SIZE
     footage = max(drives, key=lambda drive: len(drive.times)).footage
-    return view_for(footage, size, recordings_of(encoder), config.crop or (like.crop if like else None))
+    return frame_footage(footage, size, recordings_of(encoder), config.crop or (like.crop if like else None))
 
 
 def prepare(
-    drives: Sequence[Drive], view: View, config: PolicyConfig, network: DepthNet | None = None, with_test: bool = False
-) -> Course:
+    drives: Sequence[Drive],
+    view: FramedFootage,
+    config: PolicyConfig,
+    network: DepthNet | None = None,
+    with_test: bool = False,
+) -> FinetuneData:
     """`network` predicts the depth, if `config` asks for that."""
-    outputs = [name for name in shared_outputs(drives) if name not in map(label_of, config.state)]
+    outputs = [name for name in shared_outputs(drives) if name not in map(label_key, config.state)]
     sensor = config.depth == SENSOR
     frames = load_frames(drives, view.framing, outputs, config.state, sides=not sensor, depth=sensor)
     rows = _without_copies(frames, drives)
@@ -146,7 +152,9 @@ def prepare(
         )
         training = training[frames.side[training] == 0]
     seen, frames = [drive.footage.fingerprint() for drive in drives], with_depth(frames, view.framing, network)
-    return Course(frames, view, outputs, config.state, positive_left, seen, network, training, validation, test, yaw)
+    return FinetuneData(
+        frames, view, outputs, config.state, positive_left, seen, network, training, validation, test, yaw
+    )
 
 
 def _without_copies(frames: LabelledFrames, drives: Sequence[Drive]) -> Array:
@@ -163,7 +171,7 @@ def with_depth(frames: LabelledFrames, framing: Framing, network: DepthNet | Non
     if network is None:
         return frames
     device, depth = start_accelerator().device, array_on_disk((len(frames.times), 1, *depth_size(framing)))
-    inference = Inference(network, device)
+    inference = InferenceModel(network, device)
     for start in progress(range(0, len(depth), 32), "depth"):
         with inference.running() as fast:
             images = to_float(torch.tensor(frames.images[start : start + 32], device=device))

@@ -6,8 +6,8 @@ import torch
 from ppgeo.core.hardware import to_float
 from ppgeo.core.progress import progress
 from ppgeo.encoders.encoder import Encoder
-from ppgeo.encoders.inference import Inference
-from ppgeo.finetune.data.augment import vary
+from ppgeo.encoders.inference import InferenceModel
+from ppgeo.finetune.data.augment import augment_clips
 from ppgeo.finetune.data.frames import LabelledFrames, array_on_disk
 from ppgeo.imaging.arrays import Array
 from ppgeo.policy.fusion import encode, pool
@@ -17,11 +17,11 @@ VIEWS = 4
 _BLOCK = 32
 
 
-class FeatureBank:
+class FeatureCache:
     def __init__(
         self, encoder: Encoder, frames: LabelledFrames, horizon: float, max_shift: float, device: torch.device
     ) -> None:
-        self.encoder, self.frames = Inference(encoder, device), frames
+        self.encoder, self.frames = InferenceModel(encoder, device), frames
         self.horizon, self.max_shift, self.device = horizon, max_shift, device
         self.keeps_maps = False
         """Set it before the first `fill` to store whole feature maps, in place of pooled ones."""
@@ -40,7 +40,9 @@ class FeatureBank:
             shifts = images.new_zeros(len(images))
             if view >= 2:
                 torch.manual_seed(block * VIEWS + view)
-                varied, shifts = vary(images[None] if view >= VIEWS else images[:, None], self.horizon, self.max_shift)
+                varied, shifts = augment_clips(
+                    images[None] if view >= VIEWS else images[:, None], self.horizon, self.max_shift
+                )
                 images = varied.flatten(0, 1)
             with self.encoder.running() as encoder:
                 (maps,) = encode(encoder, images.flip(3) if view % 2 else images)

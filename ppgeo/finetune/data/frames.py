@@ -11,13 +11,13 @@ import numpy as np
 
 from ppgeo.core.errors import require
 from ppgeo.core.progress import counter
-from ppgeo.datasets.analysis.framed_footage import view_for
+from ppgeo.datasets.analysis.framed_footage import frame_footage
 from ppgeo.datasets.footage.sequence import typical_interval
 from ppgeo.datasets.logs.drive import Drive
-from ppgeo.datasets.tables.columns import OUTPUTS, label_of
+from ppgeo.datasets.tables.columns import OUTPUTS, label_key
 from ppgeo.imaging.arrays import Array, Size
 from ppgeo.imaging.framing import Framing
-from ppgeo.imaging.images import size_of
+from ppgeo.imaging.images import image_size
 from ppgeo.imaging.signatures import SIGNATURE_LENGTH, signature
 from ppgeo.policy.depth_input import depth_size, frame_reading
 
@@ -87,7 +87,9 @@ def load_frames(
         counter("frames", unit=" frames") as bar,
     ):
         for number, drive in enumerate(drives):
-            own = framing if framing.fits(drive.footage.size) else view_for(drive.footage, framing.size, []).framing
+            own = (
+                framing if framing.fits(drive.footage.size) else frame_footage(drive.footage, framing.size, []).framing
+            )
             cameras = {0: drive.footage} | {SIDES[side]: camera for side, camera in drive.sides.items() if sides}
             missed = Counter(drive.skipped)
             for side, camera in cameras.items():
@@ -99,11 +101,11 @@ def load_frames(
                     if sensor:
                         reading = sensor.at(frame.time)
                         depth_file.write(frame_reading(own, reading).tobytes())
-                        sensor_size = sensor_size or (None if reading is None else size_of(reading))
+                        sensor_size = sensor_size or (None if reading is None else image_size(reading))
                         missed["depth image"] += reading is None
                     bar.update()
                 require(missed["depth image"] < len(times), f"{drive.name}: none of its depth images can be read")
-                labels = drive.labels_at(np.array(times), [*outputs, *map(label_of, state)])
+                labels = drive.labels_at(np.array(times), [*outputs, *map(label_key, state)])
                 unlabelled = int(np.isnan(labels[:, 0]).sum())
                 require(
                     unlabelled < len(times),

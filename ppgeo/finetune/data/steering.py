@@ -7,13 +7,13 @@ import numpy as np
 
 from ppgeo.core.errors import require
 from ppgeo.datasets.analysis.epipolar import solve_motion
-from ppgeo.datasets.analysis.framed_footage import View
+from ppgeo.datasets.analysis.framed_footage import FramedFootage
 from ppgeo.datasets.analysis.tracks import track, tracking_image
 from ppgeo.datasets.logs.drive import Drive
 from ppgeo.finetune.data.frames import LabelledFrames
-from ppgeo.finetune.data.windows import follows
+from ppgeo.finetune.data.windows import is_consecutive
 from ppgeo.imaging.arrays import Array
-from ppgeo.imaging.images import resize_mask, size_of
+from ppgeo.imaging.images import image_size, resize_mask
 
 MAX_DELAY_SECONDS = 0.4
 """How long a vehicle may take to answer its steering."""
@@ -37,7 +37,7 @@ class Response(NamedTuple):
 class YawMeter:
     """Measures the yaw from one frame to the next by corner tracks, once for each frame that is asked for."""
 
-    def __init__(self, frames: LabelledFrames, view: View) -> None:
+    def __init__(self, frames: LabelledFrames, view: FramedFootage) -> None:
         self.frames = frames
         self.view = view
         self._yaw = np.full(len(frames.times), np.nan)
@@ -50,7 +50,7 @@ class YawMeter:
         """
         frames = self.frames
         rows = rows[frames.side[rows] == 0]
-        starts = np.flatnonzero(follows(frames, rows))
+        starts = np.flatnonzero(is_consecutive(frames, rows))
         starts = starts[:: len(starts) // _PAIRS + 1]
         yaw = self._yaw_at(rows[starts])
         responses = []
@@ -65,7 +65,7 @@ class YawMeter:
         new = rows[~self._measured[rows]]
         if len(new):
             images = self.frames.images
-            size = size_of(tracking_image(images[0]))
+            size = image_size(tracking_image(images[0]))
             scene = resize_mask(self.view.mask, size)
             tracks = np.stack(
                 [track(tracking_image(images[row]), tracking_image(images[row + 1]), scene) for row in new]

@@ -9,7 +9,7 @@ WINDOW_FRAMES = 16
 GAP_INTERVALS = 2.5
 
 
-def follows(frames: LabelledFrames, rows: Array) -> Array:
+def is_consecutive(frames: LabelledFrames, rows: Array) -> Array:
     """For ascending `rows`: (N - 1,), false across a gap."""
     same_camera = (np.diff(frames.drive[rows]) == 0) & (np.diff(frames.side[rows]) == 0)
     steps = np.diff(frames.times[rows])
@@ -20,7 +20,7 @@ def follows(frames: LabelledFrames, rows: Array) -> Array:
 
 def stretches(frames: LabelledFrames, rows: Array) -> list[Array]:
     """`rows` cut at the gaps."""
-    return np.split(rows, np.flatnonzero(~follows(frames, rows)) + 1)
+    return np.split(rows, np.flatnonzero(~is_consecutive(frames, rows)) + 1)
 
 
 class Windows:

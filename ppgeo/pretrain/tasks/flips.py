@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ppgeo.encoders.augment import chance
-from ppgeo.pose.from_tracks import mirror_guide
+from ppgeo.pose.from_tracks import mirror_track_motion
 from ppgeo.pose.projection import mirror_camera
 from ppgeo.pose.rigid import mirror
 from ppgeo.training.sampler import Batch
@@ -27,7 +27,7 @@ _MIRRORS: dict[str, Callable[[Tensor], Tensor]] = {
     "mask": lambda mask: mask.flip(-1),
     "disparity": lambda disparity: disparity.flip(-1),
     "tracks": _mirror_tracks,
-    "guide": mirror_guide,
+    "guide": mirror_track_motion,
     "motion": mirror,
     "camera": mirror_camera,
     "travel": _mirror_travel,

@@ -7,7 +7,7 @@ from torch import Tensor
 from ppgeo.core.hardware import float32, to_float
 from ppgeo.core.serialization import Json
 from ppgeo.datasets.shards.manifest import Recording
-from ppgeo.encoders.augment import change_looks
+from ppgeo.encoders.augment import photometric_augment
 from ppgeo.pose.network import motion_error
 from ppgeo.pose.projection import view_units
 from ppgeo.pretrain.health import health_figures, health_metrics
@@ -40,7 +40,7 @@ class GeometryTask(Task):
         if self.training and recipe.flips:
             batch = flip_some(batch)
         clips = to_float(batch["frames"])
-        shown = change_looks(clips, self.grayscale) if self.training else clips
+        shown = photometric_augment(clips, self.grayscale) if self.training else clips
         disparities, motion, by_network, camera = self.model(shown, batch, recipe.scales)
         with float32(clips.device):
             loss, metrics = clip_loss(batch, clips, disparities, motion, camera, recipe.track_weight, smooth=True)
@@ -68,7 +68,7 @@ class GeometryTask(Task):
             {"params": [parameter for parameter in trained if parameter not in decoder]},
             {
                 "params": [parameter for parameter in trained if parameter in decoder],
-                "rate_factor": DECODER_RATE_FACTOR,
+                "lr_factor": DECODER_RATE_FACTOR,
             },
         ]
 

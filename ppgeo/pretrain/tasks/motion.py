@@ -7,7 +7,7 @@ from torch.nn import functional
 from ppgeo.core.hardware import float32, to_float
 from ppgeo.core.serialization import Json
 from ppgeo.depth.network import inverse_depth
-from ppgeo.encoders.augment import change_looks, uniform
+from ppgeo.encoders.augment import photometric_augment, uniform
 from ppgeo.encoders.export import describe
 from ppgeo.pose.network import MotionNet, motion_error
 from ppgeo.pose.projection import pixel_centres, sample, view_units
@@ -62,7 +62,7 @@ class MotionTask(Task):
         if self.training and recipe.flips:
             batch = flip_some(batch)
         clips = to_float(batch["frames"])
-        shown = (change_looks(clips[:, :-1], self.grayscale) if self.training else clips[:, :-1]).flatten(0, 1)
+        shown = (photometric_augment(clips[:, :-1], self.grayscale) if self.training else clips[:, :-1]).flatten(0, 1)
         shown, bent = _bend(shown, batch) if self.training and recipe.bends else (shown, 0)
         shown = _jitter(shown) if self.training and recipe.jitter else shown
         predicted = self.model(shown.contiguous(memory_format=torch.channels_last)).unflatten(0, (len(clips), -1))

@@ -68,7 +68,7 @@ class Geometry(nn.Module):
         return Estimate(disparities, motion, predicted, camera)
 
     def describe(self, recordings: list[Recording]) -> Json:
-        """Its `recordings` are what `view_for` needs to treat new footage from the same cameras alike."""
+        """Its `recordings` are what `frame_footage` needs to treat new footage from the same cameras alike."""
         zooms = self.cameras.zoom().tolist() if isinstance(self.cameras, RecordingCameras) else [1.0] * len(recordings)
         sample_count = MAX_FOOTAGE_SAMPLES // min(len(recordings), MAX_DESCRIBED)
         return {

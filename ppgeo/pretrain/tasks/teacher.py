@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from ppgeo.core.hardware import to_float
 from ppgeo.datasets.shards.cache import DiskCache
-from ppgeo.encoders.inference import Inference
+from ppgeo.encoders.inference import InferenceModel
 from ppgeo.imaging.arrays import Array, Size
 from ppgeo.pretrain.tasks.networks import Geometry
 from ppgeo.training.run_folder import start_accelerator
@@ -19,7 +19,7 @@ _GROUP = 6
 
 class Teacher:
     def __init__(self, model: Geometry, size: Size, clip_length: int, cache_gb: float, folder: Path) -> None:
-        self.model = Inference(model, start_accelerator().device)
+        self.model = InferenceModel(model, start_accelerator().device)
         self.half_size = (size[0] // 2, size[1] // 2)
         self.entry = np.dtype(
             [("disparity", "f2", (1, *self.half_size)), ("motion", "f4", (clip_length - 1, 6)), ("camera", "f4", 4)]

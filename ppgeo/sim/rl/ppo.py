@@ -17,7 +17,7 @@ from ppgeo.core import serialization
 from ppgeo.core.errors import require
 from ppgeo.core.files import StrPath
 from ppgeo.core.options import checked
-from ppgeo.core.progress import share_bar
+from ppgeo.core.progress import fraction_bar
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.factory import fingerprint, load_encoder
 from ppgeo.finetune.data.dataset import recordings_of
@@ -29,7 +29,7 @@ from ppgeo.sim.config import RlConfig
 from ppgeo.sim.rl.vec_env import EncodedSimulators, open_simulators
 from ppgeo.training import checkpoint
 from ppgeo.training.checkpoint import LAST_NAME, State
-from ppgeo.training.run_folder import claim, start_accelerator
+from ppgeo.training.run_folder import open_run_folder, start_accelerator
 from ppgeo.training.signals import deferred_signals
 from ppgeo.viz.curves import save_curves
 
@@ -51,7 +51,7 @@ def run_rl(
     torch.manual_seed(config.seed)
     model = load_encoder(encoder, config.gray, "frozen")
     settings = asdict(config) | {"encoder": fingerprint(model)}
-    with claim(Path(out), {"policy": settings}, [encoder], overwrite) as run:
+    with open_run_folder(Path(out), {"policy": settings}, [encoder], overwrite) as run:
         state = checkpoint.finished_state(run / "policy") or _Training(model, config, run / "policy").run()
     rewards = [row["episode_reward"] for row in state.history]
     return {
@@ -131,7 +131,7 @@ class _Training:
     def _learn(self) -> None:
         ppo, state = self.ppo, self.state
         started, rollout = time.monotonic() - state.seconds, ppo.n_steps * ppo.n_envs
-        with share_bar("rl", 1 - self._left()) as bar, deferred_signals() as signals:
+        with fraction_bar("rl", 1 - self._left()) as bar, deferred_signals() as signals:
             while not state.finished:
                 ppo.learn(rollout, ConvertCallback(lambda *_: not signals), reset_num_timesteps=False)
                 if signals:

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from ppgeo.core.hardware import default_device, to_float
-from ppgeo.encoders.inference import Inference
+from ppgeo.encoders.inference import InferenceModel
 from ppgeo.imaging.arrays import Array, Image
 from ppgeo.policy.fusion import encode, pool
 from ppgeo.policy.heads import Stacked
@@ -51,7 +51,7 @@ class EncodedSimulators(VecEnvWrapper):
         assert isinstance(policy.head, Stacked)
         super().__init__(simulators, gymnasium.spaces.Box(-np.inf, np.inf, policy.head.mean.shape, np.float32))
         self.device, self.framing, self.head = default_device(), policy.spec.framing, policy.head
-        self.encoder, self.reward_scale = Inference(policy.encoder), reward_scale
+        self.encoder, self.reward_scale = InferenceModel(policy.encoder), reward_scale
 
     def calibrate(self) -> None:
         """Centres and scales the features, from frames of a drive straight ahead."""
