@@ -22,6 +22,11 @@ def inverse_depth(disparity: Tensor) -> Tensor:
     return 1 / MAX_DEPTH + (1 / MIN_DEPTH - 1 / MAX_DEPTH) * disparity
 
 
+def to_depth(disparity: Tensor) -> Tensor:
+    """Turn the network's output in 0..1 into relative depth, of the same shape."""
+    return 1 / inverse_depth(disparity)
+
+
 class _Elu(torch.autograd.Function):
     """PyTorch's own ELU takes 15 times as long on a CPU, where its `expm1` is not vectorised."""
 

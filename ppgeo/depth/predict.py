@@ -12,7 +12,7 @@ from ppgeo.core.files import StrPath
 from ppgeo.core.hardware import to_float
 from ppgeo.datasets.analysis.framed_footage import FramedFootage, frame_for_model
 from ppgeo.datasets.footage.base import Footage
-from ppgeo.depth.network import DepthNet, inverse_depth
+from ppgeo.depth.network import DepthNet, to_depth
 from ppgeo.encoders.inference import InferenceModel
 from ppgeo.encoders.weights import read_model
 from ppgeo.imaging.arrays import Array, Image
@@ -55,7 +55,7 @@ class DepthPredictor:
     def __call__(self, inputs: Image, masked: bool = True) -> Array:
         """Framed images (B, H, W, 3) to depth along the optical axis (B, H, W); NaN on fixtures if `masked`."""
         disparity = self.run(to_float(torch.from_numpy(inputs).to(self.run.device)))[0]
-        depths: Array = (1 / inverse_depth(disparity))[:, 0].cpu().numpy()
+        depths: Array = to_depth(disparity)[:, 0].cpu().numpy()
         if self.camera_height:
             for depth in depths:
                 # A lead car hides the road for a moment; the median over recent frames does not mind.

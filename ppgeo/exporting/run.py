@@ -12,7 +12,7 @@ from ppgeo.core.errors import require
 from ppgeo.core.files import StrPath
 from ppgeo.core.options import SizeText, checked
 from ppgeo.core.outputs.file import output_file
-from ppgeo.depth.network import DepthNet, inverse_depth
+from ppgeo.depth.network import DepthNet, to_depth
 from ppgeo.encoders.encoder import DEFAULT_SIZE, Encoder
 from ppgeo.encoders.export import describe, save_safetensors, save_state_dict
 from ppgeo.encoders.factory import encoder_from_model, is_timm_source, load_encoder
@@ -77,7 +77,7 @@ class _RelativeDepth(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor) -> Tensor:
-        return 1 / inverse_depth(self.network(images)[0])
+        return to_depth(self.network(images)[0])
 
 
 def _export_depth(

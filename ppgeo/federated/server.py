@@ -37,6 +37,7 @@ from ppgeo.policy.model import Policy
 from ppgeo.training import checkpoint
 from ppgeo.training.checkpoint import LAST_NAME, State
 from ppgeo.training.run_folder import open_run_folder
+from ppgeo.training.validation import is_new_best
 
 log = logging.getLogger(__name__)
 FAREWELL_SECONDS = 8
@@ -213,8 +214,8 @@ class _Fleet:
         state.history.append({"split": "validation", "vehicles": len(replies), **figures})
         log.info("after %d rounds: validation RMSE %.4g on %d vehicles", state.step, square**0.5, len(replies))
         # Scores from different sets of vehicles do not compare.
-        lowest = min(row["loss"] for row in state.history if row["vehicles"] == len(replies))
-        if loss <= lowest * (1 + tie_margin(counts.sum() * policy.spec.interval)):
+        comparable = [row["loss"] for row in state.history if row["vehicles"] == len(replies)]
+        if is_new_best(float(loss), comparable, tie_margin(counts.sum() * policy.spec.interval)):
             state.best = figures
             about = policy.describe() | {"validation": figures}
             serialization.write_tensors(self.folder / serialization.BEST_NAME, "model", about, policy.state_dict())

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from ppgeo.datasets.analysis.curation import PAIR_STATISTICS, FrameStatus, classify_pairs, pair_statistics
-from ppgeo.datasets.analysis.epipolar import solve_motion
-from ppgeo.datasets.analysis.tracks import track, tracking_image
+from ppgeo.datasets.analysis.curation import PAIR_STATISTICS, FrameStatus, classify_pairs
+from ppgeo.datasets.analysis.pairs import measure_pairs
+from ppgeo.datasets.analysis.tracks import tracking_image
 from ppgeo.datasets.footage.buffer import DiskBuffer, FrameBuffer
 from ppgeo.datasets.shards.manifest import MIN_SPAN_FRAMES
 from ppgeo.imaging.arrays import Array, Image
 from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.framing import Box
-from ppgeo.imaging.images import image_size, resize, resize_mask
+from ppgeo.imaging.images import resize
 from ppgeo.imaging.travel_point import TravelPoint
 
 TRACKABLE_INLIERS = 20
@@ -52,11 +51,8 @@ def follow(
     for start in range(0, len(frames) - 1, _CHUNK):
         on_progress()
         grays = [tracking_image(crop.cut(buffer.image(i))) for i in frames[start : start + _CHUNK + 1]]
-        size = image_size(grays[0])
-        usable = resize_mask(mask, size)
-        matches = np.stack([track(first, second, usable) for first, second in pairwise(grays)])
-        motion = solve_motion(matches, camera, size, usual_heading=travel.heading(camera))
-        found.append(pair_statistics(matches, motion, size))
+        matches, motion, statistics = measure_pairs(grays[:-1], grays[1:], mask, camera, travel)
+        found.append(statistics)
         found[-1]["alike"] = _likeness(grays)
         for pair in motion.static(matches):
             tracks.append(pair.tobytes())

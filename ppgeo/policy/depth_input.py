@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ppgeo.core.serialization import Json
-from ppgeo.depth.network import DepthNet, inverse_depth
+from ppgeo.depth.network import DepthNet, to_depth
 from ppgeo.imaging.arrays import Array, Size
 from ppgeo.imaging.framing import Framing
 
@@ -40,7 +40,7 @@ def frame_reading(framing: Framing, reading: Array | None) -> Array:
 
 
 def predict_depth(network: DepthNet, images: Tensor) -> Tensor:
-    return 1 / inverse_depth(functional.avg_pool2d(network(images)[0], 2))
+    return to_depth(functional.avg_pool2d(network(images)[0], 2))
 
 
 def describe_network(network: DepthNet) -> Json:

@@ -8,7 +8,38 @@ import torch
 from torch import Tensor
 
 from ppgeo.pose.projection import sample
-from ppgeo.pose.rigid import to_matrix
+from ppgeo.pose.rigid import invert, to_matrix
+
+
+def motion_from_tracks(
+    track_motion: Tensor,
+    tracks: Tensor,
+    confidence: Tensor,
+    inverse_depth: Tensor,
+    camera: Tensor,
+    units: Tensor,
+    fallback: Tensor,
+) -> Tensor:
+    """Return `next_from_current` (B, P, 6) in view units, for the P pairs of each of B clips.
+
+    The target frame is the first of the last pair. If P is 2, the pair before it is solved backwards from it.
+
+    Args:
+        track_motion: Rotation and direction of travel as the tracks give them, (B, P, 5).
+        tracks: (B, P, N, 4).
+        confidence: In the tracks, from 0 to 1, (B, P).
+        inverse_depth: Of the target frames, (B, 1, H, W). It sets the scale of the translation.
+        camera: (B, 4).
+        units: `view_units` of the camera, broadcastable to (B, P, 6).
+        fallback: The pose network's motion in view units, (B, P, 6), for pairs with few tracks.
+    """
+    unit_steps = unit_motion(track_motion) / units
+    motions = [*invert(unit_steps[:, :-1]).unbind(1), unit_steps[:, -1]]
+    matches = [*tracks[:, :-1].roll(2, -1).unbind(1), tracks[:, -1]]
+    distances = [
+        solve_distance(motion, match, inverse_depth, camera) for motion, match in zip(motions, matches, strict=True)
+    ]
+    return guided_motion(track_motion, torch.stack(distances, 1), confidence, fallback)
 
 
 def unit_motion(guide: Tensor) -> Tensor:

@@ -13,10 +13,10 @@ from ppgeo.core.hardware import to_float
 from ppgeo.core.options import NumbersText, checked
 from ppgeo.core.outputs.file import output_file
 from ppgeo.core.progress import progress
-from ppgeo.datasets.analysis.curation import FrameStatus, classify_pairs, pair_statistics
-from ppgeo.datasets.analysis.epipolar import solve_motion
+from ppgeo.datasets.analysis.curation import FrameStatus, classify_pairs
 from ppgeo.datasets.analysis.framed_footage import FramedFootage, frame_for_model
-from ppgeo.datasets.analysis.tracks import track, tracking_image
+from ppgeo.datasets.analysis.pairs import measure_pairs, solve_pairs
+from ppgeo.datasets.analysis.tracks import tracking_image
 from ppgeo.datasets.discover import open_footage
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import typical_interval
@@ -24,8 +24,8 @@ from ppgeo.depth.network import DepthNet, inverse_depth
 from ppgeo.encoders.inference import InferenceModel
 from ppgeo.encoders.weights import read_model
 from ppgeo.imaging.arrays import Array, Image
-from ppgeo.imaging.images import image_size, resize_mask
-from ppgeo.pose.from_tracks import guided_motion, solve_distance, unit_motion
+from ppgeo.imaging.images import image_size
+from ppgeo.pose.from_tracks import motion_from_tracks
 from ppgeo.pose.network import MotionNet
 from ppgeo.pose.projection import view_units
 from ppgeo.pose.rigid import invert
@@ -104,18 +104,15 @@ class _Pairs:
 
     def __call__(self, inputs: list[Image], grays: list[Image], stride: int) -> Array:
         """`current_from_next` (N - stride, 6) for N framed `inputs` and their tracking images."""
-        size, camera = image_size(grays[0]), self.view.camera
-        heading = self.view.travel.heading(camera)
-        usable = resize_mask(self.view.mask, size)
-        tracks = np.stack([track(first, second, usable) for first, second in zip(grays, grays[stride:], strict=False)])
-        solved = solve_motion(tracks, camera, size, usual_heading=heading)
-        verdicts = classify_pairs(pair_statistics(tracks, solved, size), trackable=True)
+        view = self.view
+        tracks, solved, statistics = measure_pairs(grays[:-stride], grays[stride:], view.mask, view.camera, view.travel)
+        verdicts = classify_pairs(statistics, trackable=True)
         pairs = np.concatenate([inputs[:-stride], inputs[stride:]], axis=-1)
         # The networks have only seen driving forwards: show them reversing the other way round.
         backwards = verdicts == FrameStatus.REVERSING
         if backwards.any():
             pairs[backwards], tracks[backwards] = np.roll(pairs[backwards], 3, -1), np.roll(tracks[backwards], 2, -1)
-            solved = solve_motion(tracks, camera, size, usual_heading=heading)
+            solved = solve_pairs(tracks, image_size(grays[0]), view.camera, view.travel).motion
         images = to_float(torch.from_numpy(pairs))
         trust = torch.tensor(solved.confidence).float()
         motion = torch.zeros(len(pairs), 6)
@@ -124,10 +121,10 @@ class _Pairs:
         if self.depth:
             guide, nearness = torch.tensor(solved.guide).float(), inverse_depth(self.depth(images[:, :3])[0]).cpu()
             static = torch.from_numpy(solved.static(tracks))
-            distance = solve_distance(
-                unit_motion(guide) / self.units, static, nearness, self.camera.expand(len(pairs), 4)
-            )
-            motion = guided_motion(guide, distance, trust, motion)
+            cameras = self.camera.expand(len(pairs), 4)
+            motion = motion_from_tracks(
+                guide[:, None], static[:, None], trust[:, None], nearness, cameras, self.units, motion[:, None]
+            )[:, 0]
         motion = motion / self.units
         forwards = np.where(backwards[:, None], motion.numpy(), invert(motion).numpy())
         return np.where((verdicts == FrameStatus.PARKED)[:, None], 0.0, forwards)

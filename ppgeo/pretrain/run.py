@@ -16,7 +16,7 @@ from ppgeo.core.files import StrPath
 from ppgeo.core.hardware import to_float
 from ppgeo.core.options import checked
 from ppgeo.datasets.shards.reader import Shards
-from ppgeo.depth.network import inverse_depth
+from ppgeo.depth.network import to_depth
 from ppgeo.encoders.weights import read_model
 from ppgeo.imaging import images
 from ppgeo.pose.network import MotionNet
@@ -189,6 +189,6 @@ class _Run:
         batch = validation.read(np.linspace(0, validation.count - 1, 4).astype(np.int64))
         frames = batch["frames"][:, 1]
         disparity = model.depth(to_float(frames.to(start_accelerator().device)))[0]
-        depths = np.where(batch["mask"], 1 / inverse_depth(disparity)[:, 0].cpu().numpy(), np.nan)
+        depths = np.where(batch["mask"], to_depth(disparity)[:, 0].cpu().numpy(), np.nan)
         rows = [beside_depth(frame, depth) for frame, depth in zip(frames.numpy(), depths, strict=True)]
         images.save(self.folder / "geometry" / "depth.png", np.vstack(rows))

@@ -26,7 +26,7 @@ from ppgeo.training.run_folder import start_accelerator
 from ppgeo.training.sampler import Batch, SampleOrder, Samples, batches, to_device
 from ppgeo.training.signals import deferred_signals
 from ppgeo.training.task import Metrics, Plan, Task
-from ppgeo.training.validation import validate
+from ppgeo.training.validation import is_new_best, validate
 
 log = logging.getLogger(__name__)
 LOG_EVERY_STEPS = 20
@@ -203,7 +203,7 @@ class _Loop:
         score = "score" if "score" in figures else "loss"
         scores = [row[score] for row in state.history if row["split"] == "validation"]
         ceiling = scores[0] if self.plan.validate_first else math.inf
-        if figures[score] <= min(ceiling, min(scores) * (1 + self.plan.tie_margin)):
+        if figures[score] <= ceiling and is_new_best(figures[score], scores, self.plan.tie_margin):
             state.best, state.stale = figures | {"step": state.step}, 0
             if self.is_main:
                 weights = {name: tensor.to("cpu", copy=True) for name, tensor in self.task.model.state_dict().items()}

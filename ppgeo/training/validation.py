@@ -1,6 +1,7 @@
 """A task's figures on held-out samples."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -27,3 +28,18 @@ def validate(task: Task, samples: Samples, batch_size: int) -> dict[str, float]:
             sums[name] += value.double() * len(indices)
     shares = gather_object([{name: float(value) for name, value in sums.items()}])
     return task.summarise({name: sum(share.get(name, 0) for share in shares) / samples.count for name in shares[0]})
+
+
+def is_new_best(score: float, scores: Sequence[float], tie_margin: float) -> bool:
+    """Return whether the latest validation `score` takes the lead. Lower is better.
+
+    Args:
+        score: That of the latest model.
+        scores: All that it can be compared with, itself included.
+        tie_margin: A later model wins within this fraction of the lowest score, as small validation sets are noisy.
+
+    Example:
+        >>> is_new_best(1.02, [1.0, 1.5, 1.02], tie_margin=0.04)
+        True
+    """
+    return score <= min(scores) * (1 + tie_margin)

@@ -7,9 +7,10 @@ from itertools import islice
 
 import numpy as np
 
-from ppgeo.datasets.analysis.curation import MIN_INLIERS, STILL_PIXELS, flow_pixels, is_travelling, pair_statistics
+from ppgeo.datasets.analysis.curation import MIN_INLIERS, STILL_PIXELS, flow_pixels, is_travelling
 from ppgeo.datasets.analysis.ego_mask import find_ego_mask, find_picture
 from ppgeo.datasets.analysis.epipolar import masked_quantile, solve_motion
+from ppgeo.datasets.analysis.pairs import solve_pairs
 from ppgeo.datasets.analysis.tracks import track, tracking_image, tracking_size
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.buffer import FrameBuffer
@@ -131,7 +132,7 @@ class _Probe:
 
     def measure(self, starts: Array, stride: int, camera: Camera) -> tuple[Array, Array]:
         tracks = np.stack([self.tracks(int(i), stride) for i in starts])
-        return tracks, pair_statistics(tracks, solve_motion(tracks, camera, self.size, 0.1), self.size)
+        return tracks, solve_pairs(tracks, self.size, camera, TravelPoint.at_centre(camera), 0.1).statistics
 
     def travelling_pairs(
         self, shown: Array, stride: int, camera: Camera, count: int = 2 * _PAIRS

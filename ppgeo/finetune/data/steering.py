@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ppgeo.core.errors import require
-from ppgeo.datasets.analysis.epipolar import solve_motion
 from ppgeo.datasets.analysis.framed_footage import FramedFootage
-from ppgeo.datasets.analysis.tracks import track, tracking_image
+from ppgeo.datasets.analysis.pairs import measure_pairs
+from ppgeo.datasets.analysis.tracks import tracking_image
 from ppgeo.datasets.logs.drive import Drive
 from ppgeo.finetune.data.frames import LabelledFrames
 from ppgeo.finetune.data.windows import is_consecutive
 from ppgeo.imaging.arrays import Array
-from ppgeo.imaging.images import image_size, resize_mask
 
 MAX_DELAY_SECONDS = 0.4
 """How long a vehicle may take to answer its steering."""
@@ -65,13 +64,10 @@ class YawMeter:
         new = rows[~self._measured[rows]]
         if len(new):
             images = self.frames.images
-            size = image_size(tracking_image(images[0]))
-            scene = resize_mask(self.view.mask, size)
-            tracks = np.stack(
-                [track(tracking_image(images[row]), tracking_image(images[row + 1]), scene) for row in new]
-            )
-            motion = solve_motion(tracks, self.view.camera, size)
-            moved_pixels = np.abs(tracks[..., 2:] - tracks[..., :2]).max(axis=-1) * size[1]
+            firsts = [tracking_image(images[row]) for row in new]
+            seconds = [tracking_image(images[row + 1]) for row in new]
+            tracks, motion, _ = measure_pairs(firsts, seconds, self.view.mask, self.view.camera, self.view.travel)
+            moved_pixels = np.abs(tracks[..., 2:] - tracks[..., :2]).max(axis=-1) * firsts[0].shape[1]
             is_moving = (moved_pixels > 0.3).sum(axis=1) >= 8
             self._yaw[new] = np.where(is_moving & (motion.confidence > 0), motion.rotation[:, 1], np.nan)
             self._measured[new] = True

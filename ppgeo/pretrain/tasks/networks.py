@@ -13,10 +13,9 @@ from ppgeo.datasets.shards.manifest import Recording
 from ppgeo.depth.network import DepthNet, inverse_depth
 from ppgeo.encoders.augment import uniform
 from ppgeo.imaging import signatures
-from ppgeo.pose.from_tracks import guided_motion, solve_distance, unit_motion
+from ppgeo.pose.from_tracks import motion_from_tracks
 from ppgeo.pose.network import MotionNet
 from ppgeo.pose.projection import IntrinsicsNet, RecordingCameras, pixel_centres, sample, view_units
-from ppgeo.pose.rigid import invert
 from ppgeo.pretrain.losses.clip import target_of
 from ppgeo.training.sampler import Batch
 
@@ -63,8 +62,11 @@ class Geometry(nn.Module):
             units = view_units(camera, size)[:, None]
             motion = predicted = predicted / units if self.pose.guided else predicted
             if self.uses_tracks:
-                distance = _distances(unit_motion(batch["guide"]) / units, batch["tracks"], disparities[0], camera)
-                motion = guided_motion(batch["guide"], distance, batch["confidence"], predicted * units) / units
+                measured = (batch["guide"], batch["tracks"], batch["confidence"])
+                motion = (
+                    motion_from_tracks(*measured, inverse_depth(disparities[0]), camera, units, predicted * units)
+                    / units
+                )
         return Estimate(disparities, motion, predicted, camera)
 
     def describe(self, recordings: list[Recording]) -> Json:
@@ -96,14 +98,6 @@ class Geometry(nn.Module):
                 for recording, zoom in zip(recordings[:MAX_DESCRIBED], zooms, strict=False)
             ],
         }
-
-
-def _distances(motion: Tensor, tracks: Tensor, disparity: Tensor, camera: Tensor) -> Tensor:
-    """For each pair (B, T - 1), from the target's depth. The pair before the target is solved backwards."""
-    motions = [*invert(motion[:, :-1]).unbind(1), motion[:, -1]]
-    matches = [*tracks[:, :-1].roll(2, -1).unbind(1), tracks[:, -1]]
-    nearness = inverse_depth(disparity)
-    return torch.stack([solve_distance(*pair, nearness, camera) for pair in zip(motions, matches, strict=True)], 1)
 
 
 def _pan_second_frames(pairs: Tensor) -> Tensor:
