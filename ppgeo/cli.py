@@ -12,30 +12,30 @@ from importlib.metadata import version
 from ppgeo.core.errors import UserError, first_line, require
 
 COMMANDS = {
-    "demo": "Run the whole flow on a generated drive",
-    "ingest": "Turn videos and image folders into training shards",
-    "pretrain": "Learn depth and motion, then the encoder, from shards",
-    "export": "Write an encoder, a depth network or a policy to a file",
-    "depth": "Predict depth for a video or images",
-    "odometry": "Predict the camera's motion from frame to frame",
-    "finetune": "Train a steering policy on labelled drives",
-    "predict": "Run a policy on a video or images",
-    "evaluate": "Score a policy, depth or odometry against the truth",
-    "compare": "Find out whether pretraining helped",
-    "replay": "Make a video of a policy's commands against the driver's",
-    "federate": "Fine-tune one policy over vehicles that keep their logs",
-    "fleet-keys": "Make the keys by which a server and its vehicles know each other",
-    "collect": "Record an expert's drives in a simulator",
-    "drive": "Let a policy drive in a simulator",
-    "rl": "Train a policy in a simulator by reinforcement learning",
-    "trial": "Make a table and a route map from the logs of trials",
+    "demo": ("demo", "Run the whole flow on a generated drive"),
+    "ingest": ("data", "Turn videos and image folders into training shards"),
+    "pretrain": ("train", "Learn depth and motion, then the encoder, from shards"),
+    "export": ("export", "Write an encoder, a depth network or a policy to a file"),
+    "depth": ("predict", "Predict depth for a video or images"),
+    "odometry": ("predict", "Predict the camera's motion from frame to frame"),
+    "finetune": ("train", "Train a steering policy on labelled drives"),
+    "predict": ("predict", "Run a policy on a video or images"),
+    "evaluate": ("evaluate", "Score a policy, depth or odometry against the truth"),
+    "compare": ("evaluate", "Find out whether pretraining helped"),
+    "replay": ("predict", "Make a video of a policy's commands against the driver's"),
+    "federate": ("train", "Fine-tune one policy over vehicles that keep their logs"),
+    "fleet-keys": ("train", "Make the keys by which a server and its vehicles know each other"),
+    "collect": ("data", "Record an expert's drives in a simulator"),
+    "drive": ("evaluate", "Let a policy drive in a simulator"),
+    "rl": ("train", "Train a policy in a simulator by reinforcement learning"),
+    "trial": ("evaluate", "Make a table and a route map from the logs of trials"),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *options = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
-        listing = "\n".join(f"  {command:12}{purpose}" for command, purpose in COMMANDS.items())
+        listing = "\n".join(f"  {command:12}{purpose}" for command, (_, purpose) in COMMANDS.items())
         print(f"usage: ppgeo COMMAND [OPTIONS]\n\n{listing}\n\n`ppgeo COMMAND --help` lists a command's options.")
         return 0
     if name == "--version":
@@ -48,8 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         require(name in COMMANDS, f"'{name}' is not a command; choose from {', '.join(COMMANDS)}")
         from ppgeo.commands.options import parse
 
-        module = importlib.import_module(f"ppgeo.commands.{name.replace('-', '_')}")
-        command = parse(module.Command, name, options)
+        module = importlib.import_module(f"ppgeo.commands.{COMMANDS[name][0]}")
+        command = parse(getattr(module, name.title().replace("-", "") + "Command"), name, options)
         with redirect_stdout(sys.stderr):  # Libraries must not print into the JSON.
             result = command.run()
     except UserError as error:

@@ -1,1 +1,1 @@
-"""One module per command: parse options, call the library, print."""
+"""The commands, by topic. Each is a dataclass of options that calls the library and sums up the result."""

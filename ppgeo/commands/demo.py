@@ -1,3 +1,5 @@
+"""The command that runs the whole flow on a generated drive."""
+
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from ppgeo.core.serialization import Json
 
 
 @dataclass(kw_only=True)
-class Command(Writing):
+class DemoCommand(Writing):
     """Renders a drive and takes it through ingest, pretraining, export and fine-tuning."""
 
     out: Path = Path("ppgeo-demo")

@@ -1,3 +1,5 @@
+"""The command that writes a model as a file for other programs."""
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,7 +12,7 @@ from ppgeo.core.serialization import Json
 
 
 @dataclass(kw_only=True)
-class Command(Writing):
+class ExportCommand(Writing):
     """Writes the encoder of SOURCE, or the policy if SOURCE is one."""
 
     source: Positional[str]

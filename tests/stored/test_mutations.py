@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save_file
 
 import ppgeo
 from ppgeo.cli import main
-from ppgeo.commands import pretrain
 from ppgeo.commands.options import parse
+from ppgeo.commands.train import PretrainCommand
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.datasets.shards.clips import Clips
 from ppgeo.datasets.shards.reader import Shards
@@ -134,7 +134,7 @@ def test_a_damaged_config_is_refused_or_valid(own, change):
         change(b'stage = "geometry"\nsteps = 5\nwithout = ["prior"]\ngrayscale = 0.25')
     )
     try:
-        command = parse(pretrain.Command, "pretrain", ["shards", "--out", "run", "--config", str(path)])
+        command = parse(PretrainCommand, "pretrain", ["shards", "--out", "run", "--config", str(path)])
     except ppgeo.UserError as error:
         assert "\n" not in str(error)
     else:
