@@ -2,6 +2,7 @@
 
 `version_1.zip` was written by that release, from a generated drive. To keep it small, each model file is an outline:
 its metadata and its tensors' shapes. The tables in it are what that release predicted with the tensors of `filled`.
+`version_1_onnx.zip` holds its export of that policy, and what it predicted from the export.
 """
 
 import json
@@ -11,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
 
 import ppgeo
 from ppgeo.datasets.shards.clips import Clips
 from ppgeo.datasets.shards.reader import Shards
+from tests.stored.outlines import unpack
 
 
 def filled(name, shape, dtype):
@@ -26,13 +27,7 @@ def filled(name, shape, dtype):
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    shutil.unpack_archive(Path(__file__).with_name("version_1.zip"), folder)
-    for path in folder.rglob("*.outline"):
-        outline = json.loads(path.read_text())
-        tensors = {name: filled(name, *kind) for name, kind in outline["tensors"].items()}
-        save_file(tensors, path.with_suffix(""), outline["metadata"])
-    return folder
+    return unpack(Path(__file__).with_name("version_1.zip"), tmp_path_factory.mktemp("released"), filled)
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +47,12 @@ def test_models_predict_what_they_did(tmp_path, monkeypatch):
     np.testing.assert_allclose(table(tmp_path / "commands.csv"), table("commands.csv"), atol=1e-4)
     np.testing.assert_allclose(table(tmp_path / "odometry.csv"), table("odometry.csv"), atol=2e-3)
     assert ppgeo.load_encoder("encoder.safetensors").spec == ppgeo.load_encoder("run").spec
+
+
+def test_an_onnx_policy_gives_the_same_commands(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("version_1_onnx.zip"), tmp_path)
+    ppgeo.predict(tmp_path / "policy.onnx", "drive.mp4", tmp_path / "commands.csv")
+    np.testing.assert_allclose(table(tmp_path / "commands.csv"), table(tmp_path / "onnx_commands.csv"), atol=1e-4)
 
 
 def test_shards_are_whole_and_can_be_added_to(tmp_path, clip):
