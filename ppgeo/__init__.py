@@ -6,6 +6,8 @@ from typing import Any
 
 from ppgeo.core.errors import require_extra
 
+__version__ = "0.3.0"
+
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("FLWR_TELEMETRY_ENABLED", "0")

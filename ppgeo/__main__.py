@@ -1,3 +1,5 @@
+"""Lets `python -m ppgeo` run the command line."""
+
 import sys
 
 from ppgeo.cli import main

@@ -1,4 +1,4 @@
-"""The `ppgeo` command: picks a subcommand, parses its options, and reports the result or the mistake."""
+"""The `ppgeo` program: picks a command, runs it, and prints its result or the user's mistake."""
 
 import importlib
 import json
@@ -7,65 +7,107 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from importlib.metadata import version
+from typing import NamedTuple
 
+import ppgeo
 from ppgeo.core.errors import UserError, first_line, require
 
-COMMANDS = {
-    "demo": ("demo", "Run the whole flow on a generated drive"),
-    "ingest": ("data", "Turn videos and image folders into training shards"),
-    "pretrain": ("train", "Learn depth and motion, then the encoder, from shards"),
-    "export": ("export", "Write an encoder, a depth network or a policy to a file"),
-    "depth": ("predict", "Predict depth for a video or images"),
-    "odometry": ("predict", "Predict the camera's motion from frame to frame"),
-    "finetune": ("train", "Train a steering policy on labelled drives"),
-    "predict": ("predict", "Run a policy on a video or images"),
-    "evaluate": ("evaluate", "Score a policy, depth or odometry against the truth"),
-    "compare": ("evaluate", "Find out whether pretraining helped"),
-    "replay": ("predict", "Make a video of a policy's commands against the driver's"),
-    "federate": ("train", "Fine-tune one policy over vehicles that keep their logs"),
-    "fleet-keys": ("train", "Make the keys by which a server and its vehicles know each other"),
-    "collect": ("data", "Record an expert's drives in a simulator"),
-    "drive": ("evaluate", "Let a policy drive in a simulator"),
-    "rl": ("train", "Train a policy in a simulator by reinforcement learning"),
-    "trial": ("evaluate", "Make a table and a route map from the logs of trials"),
+
+class Entry(NamedTuple):
+    """One command. It is imported only when it runs, so that `ppgeo --help` is instant."""
+
+    home: str
+    """`module.Class`, within `ppgeo.commands`."""
+    purpose: str
+
+
+GROUPS = {
+    "The main path, from video to a steering policy": {
+        "demo": Entry("demo.DemoCommand", "Try all of it on a generated drive"),
+        "ingest": Entry("data.IngestCommand", "Turn videos and image folders into training data (shards)"),
+        "pretrain": Entry("train.PretrainCommand", "Train an encoder on shards, without labels"),
+        "finetune": Entry("train.FinetuneCommand", "Train a steering policy on labelled drives"),
+        "compare": Entry("evaluate.CompareCommand", "Find out whether pretraining helped"),
+        "export": Entry("export.ExportCommand", "Write an encoder, a depth network or a policy to a file"),
+    },
+    "Run and check a model": {
+        "depth": Entry("predict.DepthCommand", "Predict depth for a video or images"),
+        "odometry": Entry("predict.OdometryCommand", "Predict the camera's motion from frame to frame"),
+        "predict": Entry("predict.PredictCommand", "Write a policy's commands for a video or images"),
+        "replay": Entry("predict.ReplayCommand", "Make a video of a policy's steering beside the driver's"),
+        "evaluate": Entry("evaluate.EvaluateCommand", "Score a policy, depth or odometry against the truth"),
+    },
+    "Simulators and road trials": {
+        "collect": Entry("data.CollectCommand", "Record an expert's drives in a simulator"),
+        "drive": Entry("evaluate.DriveCommand", "Let a policy drive in a simulator"),
+        "rl": Entry("train.RlCommand", "Train a policy in a simulator by reinforcement learning"),
+        "trial": Entry("evaluate.TrialCommand", "Make a table and a route map from the logs of trials"),
+    },
+    "Fleets": {
+        "federate": Entry("train.FederateCommand", "Fine-tune one policy over vehicles that keep their logs"),
+        "fleet-keys": Entry(
+            "train.FleetKeysCommand", "Make the keys by which a server and its vehicles know each other"
+        ),
+    },
 }
+COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.items()}
+
+_BAD_INPUT_STATUS = 2
+_INTERRUPTED_STATUS = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    name, *options = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    """Run the command in `arguments`, by default those of this process, and return its exit status."""
+    words = sys.argv[1:] if arguments is None else arguments
+    name, *options = words or ["--help"]
     if name in ("-h", "--help"):
-        listing = "\n".join(f"  {command:12}{purpose}" for command, (_, purpose) in COMMANDS.items())
-        print(f"usage: ppgeo COMMAND [OPTIONS]\n\n{listing}\n\n`ppgeo COMMAND --help` lists a command's options.")
+        print(_usage())
         return 0
     if name == "--version":
-        print(version("ppgeo"))
+        print(ppgeo.__version__)
         return 0
+    # Under `accelerate launch` every process runs the command, but only the first reports.
     is_main_rank = os.environ.get("RANK", "0") == "0"
     logging.basicConfig(format="%(message)s", level=logging.ERROR)
     logging.getLogger("ppgeo").setLevel(logging.INFO if is_main_rank else logging.ERROR)
     try:
-        require(name in COMMANDS, f"'{name}' is not a command; choose from {', '.join(COMMANDS)}")
-        from ppgeo.commands.options import parse
-
-        module = importlib.import_module(f"ppgeo.commands.{COMMANDS[name][0]}")
-        command = parse(getattr(module, name.title().replace("-", "") + "Command"), name, options)
-        with redirect_stdout(sys.stderr):  # Libraries must not print into the JSON.
-            result = command.run()
+        text = _run(name, options)
     except UserError as error:
-        return _complain(str(error), 2)
+        return _complain(str(error))
     except OSError as error:
-        return _complain(f"{error.filename or name}: {first_line(error)}", 2)
+        return _complain(f"{error.filename or name}: {first_line(error)}")
     except MemoryError:
-        return _complain(f"{name}: ran out of memory; close other programs, or use a smaller input or batch", 2)
+        return _complain(f"{name}: ran out of memory; close other programs, or use a smaller input or batch")
     except KeyboardInterrupt as interruption:
-        return _complain(str(interruption) or "interrupted", 130)
+        return _complain(str(interruption) or "interrupted", _INTERRUPTED_STATUS)
     if is_main_rank:
-        text = json.dumps(result) if command.json else command.report(result)
-        print(text.encode(errors="replace").decode())
+        print(text.encode(errors="replace").decode())  # A file name need not be valid UTF-8.
     return 0
 
 
-def _complain(message: str, status: int) -> int:
+def _usage() -> str:
+    lines = ["usage: ppgeo COMMAND [OPTIONS]", ""]
+    for title, group in GROUPS.items():
+        lines.append(f"{title}:")
+        lines += [f"  {name:12}{entry.purpose}" for name, entry in group.items()]
+        lines.append("")
+    lines.append("`ppgeo COMMAND --help` lists a command's options. `--json` gives its full result.")
+    return "\n".join(lines)
+
+
+def _run(name: str, options: Sequence[str]) -> str:
+    """Run one command, and return the text to print."""
+    require(name in COMMANDS, f"'{name}' is not a command; choose from {', '.join(COMMANDS)}")
+    from ppgeo.commands.options import parse
+
+    module_name, class_name = COMMANDS[name].home.split(".")
+    module = importlib.import_module(f"ppgeo.commands.{module_name}")
+    command = parse(getattr(module, class_name), name, options)
+    with redirect_stdout(sys.stderr):  # Libraries must not print into the JSON.
+        result = command.run()
+    return json.dumps(result) if command.json else "\n".join(command.summary(result))
+
+
+def _complain(message: str, status: int = _BAD_INPUT_STATUS) -> int:
     print("ppgeo: " + " ".join(message.splitlines()), file=sys.stderr)
     return status

@@ -35,7 +35,16 @@ _FILES = {
 
 @checked
 def run_demo(out: StrPath = "ppgeo-demo", minutes: float = 2.0, overwrite: bool = False) -> serialization.Json:
-    """Pretrains for `minutes`. Returns the policy's error on an unseen road, and the files made."""
+    """Render a drive, and take it through ingest, pretraining, export, fine-tuning and evaluation.
+
+    Args:
+        out: The folder for everything it makes.
+        minutes: Pretraining time.
+        overwrite: Whether to replace an earlier demo in `out`.
+
+    Returns:
+        The policy's steering error on an unseen road beside that of a constant, and the paths of the files made.
+    """
     pretraining = PretrainConfig(encoder="resnet18", minutes=minutes)
     with output_folder(out, DEMO, [], overwrite, minutes) as folder:
         marker = folder / DEMO.marker
@@ -51,13 +60,15 @@ def run_demo(out: StrPath = "ppgeo-demo", minutes: float = 2.0, overwrite: bool 
 
 
 def _run_commands(folder: Path, pretraining: PretrainConfig) -> serialization.Json:
-    shards, run, encoder, policy = (folder / name for name in ("shards", "run", "encoder.safetensors", "policy"))
+    """Make the demo in `folder`, logging the command for each step. Return the steering errors."""
+    shards = folder / "shards"
+    run = folder / "run"
+    encoder = folder / _FILES["encoder"]
+    policy = folder / _FILES["policy"]
 
     log.info("Rendering two drives")
-    drive, unseen = (
-        SyntheticDrive(60, seed=0).write(folder / "drive.mp4"),
-        SyntheticDrive(15, seed=1).write(folder / "unseen.mp4"),
-    )
+    drive = SyntheticDrive(seconds=60, seed=0).write(folder / "drive.mp4")
+    unseen = SyntheticDrive(seconds=15, seed=1).write(folder / "unseen.mp4")
     log.info("$ ppgeo ingest %s --out %s --size 64x128", drive, shards)
     ingest(drive, shards, IngestConfig(size="64x128"), overwrite=True)
     log.info("$ ppgeo pretrain %s --out %s --encoder resnet18 --minutes %g", shards, run, pretraining.minutes)

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 import ppgeo
 from ppgeo.cli import main
+from ppgeo.commands import options
 from ppgeo.datasets.synthetic.drive import SyntheticDrive
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -57,15 +58,27 @@ def policy(video, run, tmp_path_factory):
 
 
 @pytest.fixture
-def command(capsys):
-    """Runs a command that must succeed, and returns its JSON."""
+def command(capsys, monkeypatch):
+    """Runs a command that must succeed, and returns its JSON. `command.summary` then has its plain lines."""
+    parse = options.parse
+    parsed = []
+
+    def parse_and_keep(*arguments):
+        parsed.append(parse(*arguments))
+        return parsed[-1]
+
+    monkeypatch.setattr(options, "parse", parse_and_keep)
 
     def call(*arguments):
         capsys.readouterr()
         status = main([*map(str, arguments), "--json"])
         output = capsys.readouterr()
         assert status == 0, output.err
-        return json.loads(output.out)
+        result = json.loads(output.out)
+        # Whatever a test makes a command do, its summary must cope with the result.
+        call.summary = list(parsed[-1].summary(result))
+        assert 0 < len(call.summary) < 10
+        return result
 
     return call
 

@@ -1,20 +1,22 @@
 """Commands that make data to train on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
 import ppgeo
-from ppgeo.commands.options import Writing
+from ppgeo.commands.options import WritingCommand
+from ppgeo.commands.wording import count, next_command, tally
 from ppgeo.core.serialization import Json
 from ppgeo.ingestion.config import IngestConfig
 from ppgeo.sim.config import CollectConfig
 
 
 @dataclass(kw_only=True)
-class IngestCommand(Writing):
-    """Turns footage into training shards, and reports what it kept. Run it again to add recordings."""
+class IngestCommand(WritingCommand):
+    """Turn footage into training shards, and report what it kept. Run it again to add recordings."""
 
     sources: Positional[list[Path]]
     """Videos, image folders, bags, driving logs, or folders of them."""
@@ -23,16 +25,32 @@ class IngestCommand(Writing):
     settings: IngestConfig
 
     def run(self) -> Json:
-        return dict(ppgeo.ingest(self.sources, self.out, self.settings, self.overwrite))
+        return ppgeo.ingest(self.sources, self.out, self.settings, self.overwrite)
+
+    def summary(self, result: Json) -> Iterator[str]:
+        kept = result["frames_kept"]
+        dropped = sum(result["frames_dropped"].values())
+        recordings = count(result["recordings"], "recording")
+        yield f"{self.out} now holds {count(kept, 'frame')} from {recordings} ({result['recordings_added']} new)."
+        if dropped:
+            yield f"Dropped {dropped / (kept + dropped):.0%} of the frames: {tally(result['frames_dropped'])}."
+        if result["skipped"]:
+            yield f"Skipped {count(len(result['skipped']), 'source')}, for the reasons above."
+        yield f"Open {result['report']} to check the crop and what was dropped."
+        yield next_command("pretrain", self.out, "--out", "run", "--encoder", "resnet18", "--minutes", 10)
 
 
 @dataclass(kw_only=True)
-class CollectCommand(Writing):
-    """Records a disturbed expert in a simulator, as logs with true depth. Run it again to continue or add to them."""
+class CollectCommand(WritingCommand):
+    """Record an expert driver in a simulator, as labelled drives with depth. Run it again to add more."""
 
     out: Path
     """The folder for the logs."""
     settings: CollectConfig
 
     def run(self) -> Json:
-        return dict(ppgeo.collect(self.out, self.settings, self.overwrite))
+        return ppgeo.collect(self.out, self.settings, self.overwrite)
+
+    def summary(self, result: Json) -> Iterator[str]:
+        yield f"{self.out} holds {count(result['drives'], 'drive')} with {count(result['frames'], 'labelled frame')}."
+        yield next_command("ingest", self.out, "--out", "shards", "--size", "64x128")

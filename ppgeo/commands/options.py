@@ -1,4 +1,4 @@
-"""What all commands share: options, a TOML file of them, and plain-text results."""
+"""The options that commands share, and how a command line and a TOML file become a command."""
 
 import io
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import tyro
 
@@ -17,102 +17,121 @@ from ppgeo.core.serialization import Json
 
 
 @dataclass(kw_only=True)
-class Base:
+class Command:
+    """The base of all commands. Each field is an option, and the docstring under it is its help text."""
+
     json: bool = False
-    """Print the result as one JSON object."""
+    """Print the full result as one JSON object."""
 
     def run(self) -> Json:
+        """Call the library, and return its result."""
         raise NotImplementedError
 
-    def report(self, result: Json) -> str:
-        return "\n".join(_lines(result, ""))
+    def summary(self, result: Json) -> Iterator[str]:
+        """Yield a few plain lines about `result`: what was made, whether it is any good, and what to do next."""
+        raise NotImplementedError
 
 
 @dataclass(kw_only=True)
-class Writing(Base):
+class WritingCommand(Command):
+    """A command that writes a file or a folder."""
+
     overwrite: bool = False
-    """Replace earlier output."""
+    """Replace earlier output, once the new one is complete."""
 
 
 @dataclass(kw_only=True)
-class Training(Writing):
+class TrainingCommand(WritingCommand):
+    """A command with so many options that they may come from a file."""
+
     config: Path | None = None
     """A TOML file of options. Those on the command line win."""
 
 
 @dataclass(kw_only=True)
-class Lens:
+class CameraOptions:
+    """Options that say how to crop new footage, and what camera took it."""
+
     crop: str | None = None
-    """TOP,BOTTOM,LEFT,RIGHT to cut away. Default: framed like the training footage."""
+    """TOP,BOTTOM,LEFT,RIGHT to cut away. Default: cropped like the training footage."""
     camera: str | None = None
     """FX,FY,CX,CY in pixels of the raw frames. Default: estimated."""
 
 
-CommandT = TypeVar("CommandT", bound=Base)
+CommandT = TypeVar("CommandT", bound=Command)
+
+_TYRO_SETTINGS = (
+    tyro.conf.OmitArgPrefixes,
+    tyro.conf.FlagCreatePairsOff,
+    tyro.conf.DisallowNone,
+    tyro.conf.PositionalMetavarFromFieldName,
+)
 
 
 def parse(kind: type[CommandT], name: str, arguments: Sequence[str]) -> CommandT:
-    arguments, file = list(arguments), None
-    if issubclass(kind, Training):
-        words = [
-            word
-            for argument in arguments
-            for word in (argument.split("=", 1) if argument.startswith("--") else [argument])
-        ]
-        if "--config" in words[:-1]:
-            file = existing_path(words[words.index("--config") + 1])
-            arguments += _from_toml(file, kind, {word.replace("_", "-") for word in words})
-    conf = (
-        tyro.conf.OmitArgPrefixes,
-        tyro.conf.FlagCreatePairsOff,
-        tyro.conf.DisallowNone,
-        tyro.conf.PositionalMetavarFromFieldName,
-    )
-    with redirect_stderr(io.StringIO()) as panel:
+    """Build a command from what follows its `name` on the command line, and from its `--config` file.
+
+    Raises:
+        UserError: If an option is unknown or has a wrong value.
+        SystemExit: After printing the help text, for `--help`.
+    """
+    words = _split_at_equals_signs(arguments)
+    config_file = None
+    if issubclass(kind, TrainingCommand) and "--config" in words[:-1]:
+        config_file = existing_path(words[words.index("--config") + 1])
+        given = {word.replace("_", "-") for word in words}
+        arguments = [*arguments, *_arguments_from_toml(config_file, kind, given)]
+    with redirect_stderr(io.StringIO()) as printed:
         try:
-            return tyro.cli(kind, prog=f"ppgeo {name}", args=arguments, config=conf)
+            return tyro.cli(kind, prog=f"ppgeo {name}", args=list(arguments), config=_TYRO_SETTINGS)
         except SystemExit as stop:
             if not stop.code:
                 raise
-    # tyro draws its complaint as a box; the first section says what is wrong.
-    section = re.split(r"│ ─", re.sub(r"\x1b\[[\d;]*m", "", panel.getvalue()).partition("\n")[2])[0]
-    complaint = " ".join(re.sub("[│╰╯─]", " ", section).split())
-    raise UserError(f"{f'{file} or the command line: ' if file else ''}{complaint} (see ppgeo {name} --help)")
+    origin = f"{config_file} or the command line: " if config_file else ""
+    raise UserError(f"{origin}{_one_line(printed.getvalue())} (see ppgeo {name} --help)")
 
 
-def _from_toml(file: Path, kind: type, given: set[str]) -> list[str]:
+def _split_at_equals_signs(arguments: Sequence[str]) -> list[str]:
+    """Spell `--steps=5` as `--steps 5`."""
+    words = []
+    for argument in arguments:
+        words += argument.split("=", 1) if argument.startswith("--") else [argument]
+    return words
+
+
+def _one_line(box: str) -> str:
+    """Return the first section of the box in which tyro draws a complaint. It says what is wrong."""
+    without_colours = re.sub(r"\x1b\[[\d;]*m", "", box)
+    below_title = without_colours.partition("\n")[2]
+    first_section = below_title.partition("│ ─")[0]
+    return " ".join(re.sub("[│╰╯─]", " ", first_section).split())
+
+
+def _arguments_from_toml(file: Path, kind: type, given: set[str]) -> list[str]:
+    """Return the settings in `file` as command-line arguments, leaving out the flags that are `given` already."""
     try:
         settings = tomllib.loads(file.read_text(encoding="utf-8-sig", errors="replace"))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{file}: is not valid TOML ({first_line(error)})") from error
-    known = {
-        inner.name for field in fields(kind) for inner in (fields(field.type) if is_dataclass(field.type) else [field])
-    }
+    known = _option_names(kind) - {"config"}
     arguments = []
     for key, value in settings.items():
-        require(key.replace("-", "_") in known - {"config"}, f"{file}: '{key}' is not an option of this command")
+        require(key.replace("-", "_") in known, f"{file}: '{key}' is not an option of this command")
         flag = "--" + key.replace("_", "-")
-        if flag not in given and value is not False:
-            arguments += [flag, *map(str, [] if value is True else value if isinstance(value, list) else [value])]
+        if flag in given or value is False:
+            continue
+        arguments.append(flag)
+        if isinstance(value, list):
+            arguments += map(str, value)
+        elif value is not True:
+            arguments.append(str(value))
     return arguments
 
 
-def _lines(result: Json, indent: str) -> Iterator[str]:
-    for key, value in result.items():
-        label = f"{indent}{key.replace('_', ' ')}:"
-        if isinstance(value, dict) and (len(value) > 4 or any(isinstance(item, dict) for item in value.values())):
-            yield label
-            yield from _lines(value, indent + "  ")
-        elif isinstance(value, list) and any(isinstance(item, dict) or len(str(item)) > 20 for item in value):
-            yield label
-            yield from (f"{indent}  {_text(item)}" for item in value)
-        else:
-            yield f"{label} {_text(value)}"
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, dict):
-        value = [f"{key.replace('_', ' ')} {_text(item)}" for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return ", ".join(map(_text, value)) or "none"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+def _option_names(kind: type) -> set[str]:
+    """Return the names of a command's own fields and of those in its config."""
+    names = set()
+    for field in fields(kind):
+        inner = fields(field.type) if is_dataclass(field.type) else [field]
+        names |= {option.name for option in inner}
+    return names
