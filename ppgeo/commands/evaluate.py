@@ -10,8 +10,7 @@ import ppgeo
 from ppgeo.commands.options import TrainingCommand, WritingCommand
 from ppgeo.commands.wording import against, count, next_command, steering_error
 from ppgeo.core.serialization import Json
-from ppgeo.evaluation.config import EvaluateConfig
-from ppgeo.finetune.config import CompareConfig
+from ppgeo.evaluation.config import CompareConfig, EvaluateConfig
 from ppgeo.sim.config import DriveConfig
 from ppgeo.trials.config import TrialConfig
 

@@ -1,4 +1,8 @@
-"""Checks options by their type annotations, so that the library and the command line accept the same things."""
+"""Validating options against their type annotations, so that the library and the command line accept the same things.
+
+A command's settings derive from `Config`, and a library function with plain arguments is decorated with `checked`.
+Both use pydantic, and turn its errors into a one-line `UserError` that names the option.
+"""
 
 import functools
 import inspect
@@ -26,6 +30,8 @@ Result = TypeVar("Result")
 
 
 def _joined_by(separator: str) -> BeforeValidator:
+    """Return a validator that joins a tuple or list into text, and passes anything else on."""
+
     def join(value: Any) -> Any:
         return separator.join(map(str, value)) if isinstance(value, tuple | list) else value
 
@@ -33,33 +39,48 @@ def _joined_by(separator: str) -> BeforeValidator:
 
 
 SizeText = Annotated[str, _joined_by("x")]
-"""`"64x128"`; a library call may give `(64, 128)`."""
+"""A size as text, such as `"64x128"`. A library call may give `(64, 128)`."""
 NumbersText = Annotated[str, _joined_by(",")]
-"""`"60,25,0,0"`; a library call may give `(60, 25, 0, 0)`."""
+"""Numbers as text, such as `"60,25,0,0"`. A library call may give `(60, 25, 0, 0)`."""
 
 
-def _as_meant(value: Any, annotation: Any) -> Any:
-    """Respell what can only mean one thing: a choice in another letter case, a path for text, one item for several."""
+def _normalise(value: Any, annotation: Any) -> Any:
+    """Convert a value that does not match its annotation, but can only mean one thing.
+
+    That is a choice in another letter case, one item where several are expected, or a path where text is.
+
+    Example:
+        >>> _normalise("Left", Literal["left", "right"])
+        'left'
+        >>> _normalise(0.5, tuple[float, ...])
+        (0.5,)
+    """
     origin = get_origin(annotation)
     arguments = get_args(annotation)
+    is_sequence = origin is Sequence or (origin is tuple and arguments[1:] == (...,))
     if origin in (Union, UnionType) and value is not None:
         for member in arguments:
-            value = _as_meant(value, member)
+            value = _normalise(value, member)
     elif origin is Literal and isinstance(value, str):
         return next((choice for choice in arguments if choice == value.lower()), value)
-    elif origin is Sequence or (origin is tuple and arguments[1:] == (...,)):
+    elif is_sequence:
         items = [value] if isinstance(value, str | os.PathLike | int | float) else value
         if isinstance(items, tuple | list):
-            return tuple(_as_meant(item, arguments[0]) for item in items)
+            return tuple(_normalise(item, arguments[0]) for item in items)
     elif annotation is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     return value
 
 
-def _refusal(error: ValidationError, option: str | None = None) -> UserError:
+def _to_user_error(error: ValidationError, option: str | None = None) -> UserError:
+    """Describe pydantic's first complaint in one line. `option` names the value, if `error` does not."""
     first = error.errors()[0]
     name = option or str(next(iter(first["loc"]), "settings"))
-    cause = "is not an option" if first["type"].startswith("unexpected") else first["msg"][0].lower() + first["msg"][1:]
+    if first["type"].startswith("unexpected"):
+        cause = "is not an option"
+    else:
+        message = first["msg"]
+        cause = message[0].lower() + message[1:]
     return UserError(f"--{name.replace('_', '-')} {first['input']!r:.200}: {cause}")
 
 
@@ -72,20 +93,20 @@ class Config:
 
     @field_validator("*", mode="before")
     @classmethod
-    def _respell(cls, value: Any, info: ValidationInfo) -> Any:
-        return _as_meant(value, cls.__dataclass_fields__[str(info.field_name)].type)
+    def _normalise_field(cls, value: Any, info: ValidationInfo) -> Any:
+        return _normalise(value, cls.__dataclass_fields__[str(info.field_name)].type)
 
     @model_validator(mode="wrap")
     @classmethod
-    def _refuse_plainly(cls, values: Any, validate: Callable[[Any], Any]) -> Any:
+    def _raise_user_error(cls, values: Any, validate: Callable[[Any], Any]) -> Any:
         try:
             return validate(values)
         except ValidationError as error:
-            raise _refusal(error) from None
+            raise _to_user_error(error) from None
 
 
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Make a library call check its arguments as a `Config` checks its fields."""
+    """Decorate a library function so that it validates its arguments as a `Config` validates its fields."""
     signature = inspect.signature(function)
 
     @functools.cache
@@ -103,9 +124,9 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
                 require(isinstance(value, annotation), f"{name}: must be a {annotation.__name__}, not {value!r:.40}")
                 continue
             try:
-                bound.arguments[name] = adapter(name).validate_python(_as_meant(value, annotation))
+                bound.arguments[name] = adapter(name).validate_python(_normalise(value, annotation))
             except ValidationError as error:
-                raise _refusal(error, name) from None
+                raise _to_user_error(error, name) from None
         return function(*bound.args, **bound.kwargs)
 
     return call

@@ -1,1 +1,1 @@
-"""Footage, curation, tracks, shards, driving logs and the synthetic drive."""
+"""Reading data: camera footage, CSV tables, labelled driving logs, training shards and a synthetic drive."""

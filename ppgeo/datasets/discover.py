@@ -1,110 +1,169 @@
-"""Finds the recordings in what a user points at."""
+"""Finds the camera recordings in a file or folder: videos, image sequences, ROS bags and the frames of driving logs."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from ppgeo.core.errors import UserError, require
 from ppgeo.core.files import StrPath, existing_path, walk
-from ppgeo.datasets.footage.archives import unpacked
-from ppgeo.datasets.footage.bag import bag_cameras, bags_among
+from ppgeo.datasets.footage.archives import unpack_if_archive
+from ppgeo.datasets.footage.bag import find_bag_cameras, find_bags
 from ppgeo.datasets.footage.base import Footage
-from ppgeo.datasets.footage.sequence import IMAGE_SUFFIXES, ImageSequence, frame_times, is_depth_map, time_in_name
-from ppgeo.datasets.footage.video import VIDEO_SUFFIXES, Video
+from ppgeo.datasets.footage.sequence import ImageSequence, frame_times, has_image_suffix, is_depth_map, time_in_name
+from ppgeo.datasets.footage.video import Video, has_video_suffix
 from ppgeo.datasets.logs.find import candidates
 from ppgeo.datasets.logs.listing import Listing
 from ppgeo.datasets.shards.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES
-from ppgeo.datasets.tables.clock import clock_seconds
-from ppgeo.datasets.tables.header import TABLE_SUFFIXES
-from ppgeo.datasets.tables.table import read_table
+from ppgeo.datasets.tables.clock import parse_time
+from ppgeo.datasets.tables.header import has_table_suffix
+from ppgeo.datasets.tables.table import Table, read_table
 
 _KITTI_CAMERAS = ("image_02", "image_2", "image_00", "image_0", "image_03", "image_3", "image_01", "image_1")
+"""KITTI's camera folders, best first: left before right, then colour before gray. Only one of a drive is used."""
+_TIMESTAMP_FILES = ("timestamps.txt", "times.txt")
 
 
 def find_recordings(
     path: Path, topic: str | None = None, listing: Listing | None = None
 ) -> Iterator[Footage | UserError]:
-    """The recordings at or under `path`, and an error for each bag that has none. Stray files are passed over.
+    """Find the recordings at or under `path`. Unrelated files in a folder are skipped.
 
-    Calls for many paths share a `listing`, so that their folder is read once.
+    Args:
+        path: A file, a folder or an archive.
+        topic: The camera topic to take from ROS bags. By default, all their cameras.
+        listing: A cache of folder contents. Pass the same one for many paths, so that their folder is read once.
+
+    Yields:
+        Each recording, and an error for each bag that has none. Errors are yielded so that the search can go on.
     """
-    if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
+    if path.is_file() and has_video_suffix(path):
         yield Video(path)
         return
-    path, claimed = unpacked(path), set[Path]()
+    path = unpack_if_archive(path)
     listing = listing or Listing()
-    for read in candidates(path, {}, images_only=True, listing=listing):
-        with suppress(UserError):  # Its images may still be found below.
-            footage = read().footage
-            claimed |= {file.parent for file in footage.files()}
+
+    # Logs come first, as they know the order and times of their images.
+    log_image_folders: set[Path] = set()
+    for read_log in candidates(path, {}, images_only=True, listing=listing):
+        with suppress(UserError):  # The images of an unreadable log may still be found below.
+            footage = read_log().footage
+            log_image_folders |= {file.parent for file in footage.files()}
             yield footage
-    for folder, files in walk(path) if path.is_dir() else [(path.parent, [path])]:
-        for bag in (bags := bags_among(folder, files)):
+
+    folders = walk(path) if path.is_dir() else [(path.parent, [path])]
+    for folder, files in folders:
+        bags = find_bags(folder, files)
+        for bag in bags:
             try:
-                yield from bag_cameras(bag, topic)
+                yield from find_bag_cameras(bag, topic)
             except UserError as error:
                 yield error
-        yield from (Video(file) for file in files if file.suffix.lower() in VIDEO_SUFFIXES)
-        images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-        if images and folder not in claimed and not (folder != path and _is_spare(folder, images)):
-            yield from (_sequence(folder, series) for series in _series(images, explicit=path in (folder, images[0])))
-        if path.is_file() and not (images or bags or claimed):
-            # A table may name its video; anything else may be a video with an unusual name.
-            siblings = (file for file in listing.same_stem(path) if file.suffix.lower() in VIDEO_SUFFIXES)
-            yield Video(next(siblings, path) if path.suffix.lower() in TABLE_SUFFIXES else path)
+        for file in filter(has_video_suffix, files):
+            yield Video(file)
+        images = list(filter(has_image_suffix, files))
+        if images and folder not in log_image_folders:
+            yield from _find_sequences(path, folder, images)
+        if path.is_file() and not (images or bags or log_image_folders):
+            yield Video(_guess_video(path, listing))
 
 
 def open_footage(frames: StrPath) -> Footage:
-    """A video, an image, a folder of images, or anything else that holds exactly one recording."""
+    """Open a video, an image, a folder of images, or anything else that holds exactly one recording."""
     path = existing_path(frames)
-    if path.is_file() and path.suffix.lower() in IMAGE_SUFFIXES:
-        return ImageSequence(path, [path], np.zeros(1))
-    files = next(walk(path))[1] if path.is_dir() else []
-    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
-    if images and not any(file.suffix.lower() in VIDEO_SUFFIXES for file in files):
-        return _sequence(path, images)
+    if path.is_file() and has_image_suffix(path):
+        return ImageSequence(path, [path], times=np.zeros(1))
+    if path.is_dir():
+        _, files = next(walk(path))
+        images = list(filter(has_image_suffix, files))
+        if images and not any(map(has_video_suffix, files)):
+            return _make_sequence(path, images)
     found = list(find_recordings(path))
     require(found, f"{path}: holds no video and no images")
     require(len(found) == 1, f"{path}: holds {len(found)} recordings; name one of them")
-    if isinstance(found[0], UserError):
-        raise found[0]
-    return found[0]
+    (recording,) = found
+    if isinstance(recording, UserError):
+        raise recording
+    return recording
 
 
-def _is_spare(folder: Path, images: Sequence[Path]) -> bool:
-    """Depth maps, our own shards' pictures, or a second view of a KITTI drive."""
-    camera = folder.parent if folder.name == "data" else folder
-    if camera.name in _KITTI_CAMERAS and not is_depth_map(images[0]):
-        return camera.name != next(name for name in _KITTI_CAMERAS if (camera.parent / name).is_dir())
-    return is_depth_map(images[0]) or (
-        folder.parent.name == "recordings" and (folder.parent.parent / MANIFEST_NAME).exists()
-    )
+def _guess_video(path: Path, listing: Listing) -> Path:
+    """Return the video beside a table. Any other unrecognised file may itself be a video with an unusual suffix."""
+    if has_table_suffix(path):
+        for sibling in listing.same_stem(path):
+            if has_video_suffix(sibling):
+                return sibling
+    return path
 
 
-def _series(images: list[Path], explicit: bool) -> list[list[Path]]:
-    """Images whose names differ only in their numbers belong together."""
-    groups = defaultdict(list)
+def _find_sequences(root: Path, folder: Path, images: list[Path]) -> Iterator[ImageSequence]:
+    """Yield the sequences among the `images` of one folder. `root` is the path that the user named."""
+    if folder != root and _should_skip_folder(folder, images):
+        return
+    named_by_user = root in (folder, images[0])
+    for series in _split_into_series(images, named_by_user):
+        yield _make_sequence(folder, series)
+
+
+def _should_skip_folder(folder: Path, images: Sequence[Path]) -> bool:
+    """Return whether a folder holds depth maps, a second camera of a KITTI drive, or pictures that `ingest` wrote."""
+    if is_depth_map(images[0]):
+        return True
+    camera_folder = folder.parent if folder.name == "data" else folder
+    if camera_folder.name in _KITTI_CAMERAS:
+        best_camera = next(name for name in _KITTI_CAMERAS if (camera_folder.parent / name).is_dir())
+        return camera_folder.name != best_camera
+    return folder.parent.name == "recordings" and (folder.parent.parent / MANIFEST_NAME).exists()
+
+
+def _split_into_series(images: list[Path], named_by_user: bool) -> list[list[Path]]:
+    """Group the images whose names differ only in their numbers, such as `left_1.jpg` and `left_2.jpg`.
+
+    If most images belong to no long group, all make one series. That is dropped if it is short, unless the user
+    named it.
+    """
+    by_pattern = defaultdict(list)
     for image in images:
-        groups[re.sub(r"[\d.]+", "#", image.stem.casefold())].append(image)
-    series = [group for group in groups.values() if len(group) >= MIN_SPAN_FRAMES]
+        pattern = re.sub(r"[\d.]+", "#", image.stem.casefold())
+        by_pattern[pattern].append(image)
+    series = [group for group in by_pattern.values() if len(group) >= MIN_SPAN_FRAMES]
     if sum(map(len, series)) > len(images) / 2:
         return series
-    return [images] if explicit or len(images) >= MIN_SPAN_FRAMES else []
+    if named_by_user or len(images) >= MIN_SPAN_FRAMES:
+        return [images]
+    return []
 
 
-def _sequence(folder: Path, images: list[Path]) -> ImageSequence:
-    stamps = [time_in_name(image) for image in images]
-    if None not in stamps:
+def _make_sequence(folder: Path, images: list[Path]) -> ImageSequence:
+    """Time `images` by a timestamp file if there is one, or else by their names, or else at an assumed frame rate."""
+    timestamps = [time_in_name(image) for image in images]
+    if None not in timestamps:
         images = sorted(images, key=lambda image: time_in_name(image) or 0)
-        stamps = [time_in_name(image) for image in images]
-    for file in (place / name for place in (folder, folder.parent) for name in ("timestamps.txt", "times.txt")):
-        if file.is_file() and (table := read_table(file)).length == len(images):
-            stamps = [
-                clock_seconds(" ".join(row)) if ":" in row[-1] else table.number(".".join(row)) for row in table.rows()
-            ]
-            break
-    return ImageSequence(folder if len(images) > 1 else images[0], images, frame_times(stamps))
+        timestamps = [time_in_name(image) for image in images]
+    table = _find_timestamp_table(folder, len(images))
+    if table is not None:
+        timestamps = [_parse_timestamp(row, table) for row in table.rows()]
+    path = folder if len(images) > 1 else images[0]
+    return ImageSequence(path, images, frame_times(timestamps))
+
+
+def _find_timestamp_table(folder: Path, image_count: int) -> Table | None:
+    """Return a file in or beside `folder` with one timestamp for each image, as KITTI has."""
+    for parent, name in product((folder, folder.parent), _TIMESTAMP_FILES):
+        file = parent / name
+        if file.is_file():
+            table = read_table(file)
+            if table.length == image_count:
+                return table
+    return None
+
+
+def _parse_timestamp(row: list[str], table: Table) -> float:
+    """Parse a line with one timestamp, which may have been split into cells at a space or at a decimal comma."""
+    if ":" in row[-1]:
+        return parse_time(" ".join(row))
+    return table.number(".".join(row))

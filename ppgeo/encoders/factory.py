@@ -1,4 +1,8 @@
-"""From a SOURCE to an encoder."""
+"""Builds an encoder from a source.
+
+A source is whatever a user names to get a model: a run folder, an exported file, another project's checkpoint,
+or a timm architecture as `imagenet:NAME` (with ImageNet weights) or `random:NAME` (untrained).
+"""
 
 from dataclasses import replace
 
@@ -9,50 +13,80 @@ from ppgeo.core.errors import UserError, first_line, require
 from ppgeo.core.files import StrPath
 from ppgeo.core.options import checked
 from ppgeo.encoders import small_cnn
-from ppgeo.encoders.encoder import OWN_MEAN, OWN_STD, Encoder, EncoderSpec, Freeze, blank_classifier, create_backbone
-from ppgeo.encoders.weights import load_weights, read_model
+from ppgeo.encoders.encoder import (
+    DEFAULT_MEAN,
+    DEFAULT_STD,
+    Encoder,
+    EncoderSpec,
+    Freeze,
+    blank_classifier,
+    create_backbone,
+)
+from ppgeo.encoders.weights import TIMM_PREFIXES, load_weights, read_model
 
-ENCODER_PREFIXES = {"encoder": "", "geometry": "depth.encoder.backbone."}
+_BACKBONE_PREFIXES = {"encoder": "", "geometry": "depth.encoder.backbone."}
+"""How the backbone's tensor names start in each kind of model file. Other kinds have `encoder.backbone.`."""
 
 
 @checked
 def load_encoder(source: StrPath, gray: bool = False, freeze: Freeze = "unfrozen") -> Encoder:
-    """An encoder from a run folder, an exported file, another project's checkpoint, `imagenet:NAME` or `random:NAME`.
+    """Load an image encoder.
 
-    It takes (B, C, H, W) floats in 0..1, normalises them itself and returns the last feature map.
-    It starts in evaluation mode.
+    Args:
+        source: A run folder, an exported file, another project's checkpoint, `imagenet:NAME` or `random:NAME`,
+            where NAME is a timm architecture.
+        gray: Convert it to take one-channel images, with the same features for a gray image.
+        freeze: What training may change: nothing ("frozen"), the stem and the first stage ("partial"),
+            or everything ("unfrozen").
+
+    Returns:
+        A module in evaluation mode. It takes floats in 0..1 (B, C, H, W), normalises them itself and returns
+        the last feature map.
+
+    Example:
+        >>> import torch
+        >>> encoder = load_encoder("random:resnet18", gray=True)
+        >>> encoder(torch.rand(1, 1, 64, 96)).shape
+        torch.Size([1, 512, 2, 3])
     """
-    if is_timm_source(source):
-        scheme, name = str(source).split(":", 1)
-        encoder = _pretrained(name) if scheme == "imagenet" else Encoder(EncoderSpec(name))
-    else:
-        encoder = encoder_from_model(read_model(source))
-    return (encoder.to_gray() if gray else encoder).freeze(freeze).eval()
+    encoder = _timm_encoder(str(source)) if is_timm_source(source) else encoder_from_model(read_model(source))
+    if gray:
+        encoder.to_gray()
+    return encoder.freeze(freeze).eval()
 
 
 def fingerprint(network: nn.Module) -> str:
-    """Tells networks apart by their weights, wherever they came from."""
-    return serialization.digest([tensor.flatten()[:8].tolist() for tensor in network.state_dict().values()])
+    """Return a hash that tells networks apart by the first values of each tensor, wherever they were loaded from."""
+    first_values = [tensor.flatten()[:8].tolist() for tensor in network.state_dict().values()]
+    return serialization.digest(first_values)
 
 
 def default_source(name: str) -> str:
-    """The SOURCE of a timm model: its ImageNet weights, which only our own small network lacks."""
-    return f"{'random' if name == small_cnn.NAME else 'imagenet'}:{name}"
+    """Return the source of an architecture's ImageNet weights, or random weights for `small_cnn`, which has none.
+
+    Example:
+        >>> default_source("resnet34"), default_source("small_cnn")
+        ('imagenet:resnet34', 'random:small_cnn')
+    """
+    return f"random:{name}" if name == small_cnn.NAME else f"imagenet:{name}"
 
 
 def is_timm_source(source: StrPath) -> bool:
-    return str(source).startswith(("imagenet:", "random:"))
+    """Return whether `source` is `imagenet:NAME` or `random:NAME`, rather than a path."""
+    return str(source).startswith(TIMM_PREFIXES)
 
 
 def encoder_from_model(model: serialization.TensorFile) -> Encoder:
+    """Build the single-frame encoder that a model file holds, alone or as part of a depth network or a policy."""
     require("encoder" in model.description, f"{model.path}: has no single-frame encoder, only a pose network")
     encoder = Encoder(model.field("encoder", EncoderSpec))
-    encoder.recordings = serialization.load(
-        list[serialization.Json], model.description.get("recordings", []), model.path
-    )
-    prefix = ENCODER_PREFIXES.get(model.field("kind", str), "encoder.backbone.")
+    recordings = model.description.get("recordings", [])
+    encoder.recordings = serialization.load(list[serialization.Json], recordings, model.path)
+
+    prefix = _BACKBONE_PREFIXES.get(model.field("kind", str), "encoder.backbone.")
     weights = serialization.under(prefix, model.tensors)
-    if weights.keys() - encoder.backbone.state_dict().keys():  # An export has a classifier too.
+    extra_names = weights.keys() - encoder.backbone.state_dict().keys()
+    if extra_names:  # An export has a classifier too.
         classifier = blank_classifier(encoder.spec, encoder.backbone)
         weights = {name: tensor for name, tensor in weights.items() if name not in classifier}
     load_weights(encoder.backbone, weights, model.path, "encoder")
@@ -60,18 +94,29 @@ def encoder_from_model(model: serialization.TensorFile) -> Encoder:
 
 
 def for_pretraining(source: str, size: tuple[int, int]) -> Encoder:
-    """A starting point. ImageNet weights take on our normalisation, and adapt to it within a few steps."""
+    """Load the encoder that pretraining starts from, and record the height and width it will be trained at.
+
+    timm's weights are given ppgeo's own normalisation, and adapt to it within a few steps.
+    """
     encoder = load_encoder(source)
-    spec = replace(encoder.spec, mean=OWN_MEAN, std=OWN_STD) if is_timm_source(source) else encoder.spec
-    return Encoder(replace(spec, size=size), encoder.backbone)
+    spec = replace(encoder.spec, size=size)
+    if is_timm_source(source):
+        spec = replace(spec, mean=DEFAULT_MEAN, std=DEFAULT_STD)
+    return Encoder(spec, encoder.backbone)
 
 
-def _pretrained(name: str) -> Encoder:
+def _timm_encoder(source: str) -> Encoder:
+    weights, name = source.split(":", 1)
+    return _imagenet_encoder(name) if weights == "imagenet" else Encoder(EncoderSpec(name))
+
+
+def _imagenet_encoder(name: str) -> Encoder:
     # timm's default ResNet weights are tuned for classification; torchvision's are what the papers start from.
-    tagged = f"{name}.tv_in1k" if name in ("resnet18", "resnet34") else name
+    tagged_name = f"{name}.tv_in1k" if name in ("resnet18", "resnet34") else name
     try:
-        backbone = create_backbone(tagged, pretrained=True)
+        backbone = create_backbone(tagged_name, pretrained=True)
     except (OSError, RuntimeError) as error:
         raise UserError(f"imagenet:{name}: its weights could not be downloaded ({first_line(error)})") from error
+    architecture = name.partition(".")[0]
     config = backbone.pretrained_cfg
-    return Encoder(EncoderSpec(name.partition(".")[0], config["mean"], config["std"]), backbone)
+    return Encoder(EncoderSpec(architecture, config["mean"], config["std"]), backbone)

@@ -1,4 +1,4 @@
-"""Changes to a backbone's first convolution: one channel, or several frames."""
+"""Adapts a backbone's stem, the convolution that reads the image, to gray images or to pairs of frames."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,10 +12,10 @@ from ppgeo.core.errors import require
 
 
 class GrayStem(nn.Module):
-    """A one-channel convolution that equals an RGB one with unequal channel means.
+    """A one-channel convolution that equals an RGB one whose channels were normalised with different means.
 
-    The means leave a constant behind. Zero padding cuts it short at the borders, so it
-    is applied as a second kernel over an image of ones, not as a plain bias.
+    Summing such a kernel over its channels leaves a constant term. Zero padding makes that term smaller at the
+    image's borders, so it cannot be a plain bias: it is a second kernel, `offset`, applied to an image of ones.
     """
 
     offset: Tensor
@@ -26,6 +26,7 @@ class GrayStem(nn.Module):
         self.register_buffer("offset", torch.zeros_like(conv.weight))
 
     def forward(self, images: Tensor) -> Tensor:
+        """Convolve normalised gray `images` (B, 1, H, W) and add the constant term."""
         ones = torch.ones_like(images[:1])
         if isinstance(self.conv, Conv2dSame):  # It pads in its own forward().
             ones = pad_same(ones, list(self.conv.kernel_size), list(self.conv.stride), list(self.conv.dilation))
@@ -34,28 +35,38 @@ class GrayStem(nn.Module):
 
 
 def stem_names(backbone: Any) -> list[str]:
-    """Returns the convolutions that read the image. RepVGG and its relatives have several, side by side."""
+    """Return the names of the convolutions that read the image. RepVGG and its relatives have several, side by side."""
     names = backbone.pretrained_cfg["first_conv"]
     require(names, f"timm does not name the first convolution of {backbone.pretrained_cfg['architecture']}")
     return [names] if isinstance(names, str) else list(names)
 
 
 def stem_name(backbone: Any) -> str:
-    """Returns the first of `stem_names`."""
+    """Return the name of the first convolution that reads the image."""
     return stem_names(backbone)[0]
 
 
-def adapt_to_gray(backbone: Any) -> None:
-    """Wraps each first convolution in a `GrayStem`, whose offset is yet to be loaded."""
+def wrap_in_gray_stems(backbone: Any) -> None:
+    """Wrap each first convolution of a one-channel backbone in a `GrayStem`, whose offset is yet to be loaded."""
     for name in stem_names(backbone):
         backbone.set_submodule(name, GrayStem(backbone.get_submodule(name)))
 
 
 @torch.no_grad()
 def fold_to_gray(backbone: Any, mean: Sequence[float], std: Sequence[float]) -> tuple[float, float, bool]:
-    """Sums the stem over RGB exactly. Returns the gray mean and deviation, and whether it needed a `GrayStem`."""
-    gray_mean, gray_std = (round(sum(values) / 3, 6) for values in (mean, std))
-    border_bias = len(set(mean)) > 1
+    """Replace an RGB stem, in place, with a one-channel stem that gives the same output for a gray image.
+
+    Args:
+        backbone: A timm model that takes three channels.
+        mean: The mean that its input is normalised with, for each channel.
+        std: The standard deviation, likewise.
+
+    Returns:
+        The mean and the standard deviation to normalise gray images with, and whether a `GrayStem` was needed.
+    """
+    gray_mean = round(sum(mean) / 3, 6)
+    gray_std = round(sum(std) / 3, 6)
+    needs_gray_stem = len(set(mean)) > 1
     for name in stem_names(backbone):
         conv = backbone.get_submodule(name)
         require(
@@ -63,26 +74,32 @@ def fold_to_gray(backbone: Any, mean: Sequence[float], std: Sequence[float]) -> 
             f"{backbone.pretrained_cfg['architecture']} has no exact gray form, as its first layer is a "
             f"{type(conv).__name__}; use it in colour",
         )
-        means, stds = (conv.weight.new_tensor(values).view(-1, 1, 1) for values in (mean, std))
-        offset = (conv.weight * (gray_mean - means) / stds).sum(1, keepdim=True)
-        _set_kernel(conv, (conv.weight * (gray_std / stds)).sum(1, keepdim=True))
-        if border_bias:
+        rgb_mean = conv.weight.new_tensor(mean).view(-1, 1, 1)
+        rgb_std = conv.weight.new_tensor(std).view(-1, 1, 1)
+        offset = (conv.weight * (gray_mean - rgb_mean) / rgb_std).sum(1, keepdim=True)
+        kernel = (conv.weight * (gray_std / rgb_std)).sum(1, keepdim=True)
+        _set_kernel(conv, kernel)
+        if needs_gray_stem:
             stem = GrayStem(conv)
             stem.offset.copy_(offset)
             backbone.set_submodule(name, stem)
-    return gray_mean, gray_std, border_bias
+    return gray_mean, gray_std, needs_gray_stem
 
 
 @torch.no_grad()
-def stack_frames(backbone: Any, differences: bool) -> None:
-    """Each filter sees the mean of two frames; with `differences`, every other one sees how they differ."""
+def adapt_to_frame_pairs(backbone: Any, differences: bool) -> None:
+    """Widen the stem, in place, to take two frames that are stacked in the channels.
+
+    Each filter responds to the mean of the two. With `differences`, every other filter responds to their difference.
+    """
     for name in stem_names(backbone):
         conv = backbone.get_submodule(name)
-        weight = conv.weight.repeat(1, 2, 1, 1) / 2
+        kernel = conv.weight.repeat(1, 2, 1, 1) / 2
         if differences:
-            weight[1::2, :3] *= -1
-        _set_kernel(conv, weight)
+            kernel[1::2, :3] *= -1
+        _set_kernel(conv, kernel)
 
 
-def _set_kernel(conv: nn.Conv2d, weight: Tensor) -> None:
-    conv.weight, conv.in_channels = nn.Parameter(weight), weight.shape[1]
+def _set_kernel(conv: nn.Conv2d, kernel: Tensor) -> None:
+    conv.weight = nn.Parameter(kernel)
+    conv.in_channels = kernel.shape[1]

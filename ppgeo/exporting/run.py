@@ -1,4 +1,4 @@
-"""Encoders, depth networks and policies as files for other programs."""
+"""The `export` command: writes an encoder, a depth network or a policy as a file for other programs."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -20,10 +20,12 @@ from ppgeo.encoders.weights import read_model
 from ppgeo.exporting.onnx_export import export_onnx
 from ppgeo.exporting.policy_graph import PolicyGraph
 from ppgeo.finetune.metrics import warn_if_worse_than_constant
+from ppgeo.imaging.arrays import Size
 from ppgeo.imaging.framing import parse_size
 from ppgeo.policy.model import Policy
 
 Part = Literal["encoder", "depth", "policy"]
+"""The networks that can be exported from a model."""
 
 
 @checked
@@ -35,43 +37,67 @@ def export(
     size: SizeText | None = None,
     overwrite: bool = False,
 ) -> serialization.Json:
-    """Writes `part` of `source`: by default its policy if it is one, else its encoder."""
-    shape = parse_size(size) if size else None
+    """Write an encoder, a depth network or a policy as one file.
+
+    Args:
+        source: A run folder, an exported file, another project's checkpoint, `imagenet:NAME` or `random:NAME`.
+        out: The file to write: `.safetensors` or `.onnx`, or for an encoder also `.pt` or `.pth`.
+        gray: Convert an encoder to take one-channel images.
+        part: What to export. By default the policy if `source` is one, or else its encoder.
+        size: HEIGHTxWIDTH of the input of an ONNX encoder or depth network. By default the size it was trained at.
+        overwrite: Replace `out` if it exists.
+
+    Returns:
+        What a program needs to know to use the file, such as an encoder's normalisation or the order of a policy's
+        outputs. For ONNX, `difference` is the largest relative difference from PyTorch.
+    """
+    input_size = parse_size(size) if size else None
     with output_file(out, (".safetensors", ".pt", ".pth", ".onnx"), [source], overwrite) as path:
-        return {"out": str(out)} | _export(source, path, gray, part, shape)
+        return {"out": str(out)} | _export_part(source, path, gray, part, input_size)
 
 
-def _export(
-    source: StrPath, path: Path, gray: bool, part: Part | None, shape: tuple[int, int] | None
-) -> serialization.Json:
+def _export_part(source: StrPath, path: Path, gray: bool, part: Part | None, size: Size | None) -> serialization.Json:
     if is_timm_source(source):
         require(part in (None, "encoder"), f"{source}: is only an encoder")
-        return _export_encoder(load_encoder(source, gray), path, shape)
+        return _export_encoder(load_encoder(source, gray), path, size)
+
     model = read_model(source, "geometry" if part == "depth" else None)
-    part = part or ("policy" if model.description.get("kind") == "policy" else "encoder")
+    if part is None:
+        part = "policy" if model.description.get("kind") == "policy" else "encoder"
     if part == "encoder":
         encoder = encoder_from_model(model)
-        return _export_encoder(encoder.to_gray() if gray else encoder, path, shape) | {"from": str(model.path)}
+        if gray:
+            encoder.to_gray()
+        return _export_encoder(encoder, path, size) | {"from": str(model.path)}
+
     require(
         path.suffix.lower() in (".safetensors", ".onnx"),
         f"{path}: a {part} is exported as .safetensors or .onnx; see also --part",
     )
-    return {"part": part} | (
-        _export_depth(model, path, gray, shape) if part == "depth" else _export_policy(model, path, gray)
-    )
+    if part == "depth":
+        return _export_depth(model, path, gray, size)
+    return _export_policy(model, path, gray)
 
 
-def _export_encoder(encoder: Encoder, path: Path, size: tuple[int, int] | None) -> serialization.Json:
-    result = {"part": "encoder", "channels": encoder.spec.channels} | asdict(encoder.spec)
+def _export_encoder(encoder: Encoder, path: Path, size: Size | None) -> serialization.Json:
+    spec = encoder.spec
+    result = {"part": "encoder", "channels": spec.channels} | asdict(spec)
     del result["border_bias"]
-    if path.suffix.lower() == ".onnx":
-        example = torch.rand(1, encoder.spec.channels, *(size or encoder.spec.size or DEFAULT_SIZE))
-        return result | {"difference": export_onnx(encoder, {"images": example}, ["features"], describe(encoder), path)}
-    (save_safetensors if path.suffix.lower() == ".safetensors" else save_state_dict)(encoder, path)
+    suffix = path.suffix.lower()
+    if suffix == ".onnx":
+        height, width = size or spec.size or DEFAULT_SIZE
+        inputs = {"images": torch.rand(1, spec.channels, height, width)}
+        result["difference"] = export_onnx(encoder, inputs, ["features"], describe(encoder), path)
+    elif suffix == ".safetensors":
+        save_safetensors(encoder, path)
+    else:
+        save_state_dict(encoder, path)
     return result
 
 
 class _RelativeDepth(nn.Module):
+    """A depth network that returns relative depth at full resolution, rather than disparities at several scales."""
+
     def __init__(self, network: DepthNet) -> None:
         super().__init__()
         self.network = network
@@ -80,17 +106,17 @@ class _RelativeDepth(nn.Module):
         return to_depth(self.network(images)[0])
 
 
-def _export_depth(
-    model: serialization.TensorFile, path: Path, gray: bool, size: tuple[int, int] | None
-) -> serialization.Json:
+def _export_depth(model: serialization.TensorFile, path: Path, gray: bool, size: Size | None) -> serialization.Json:
     require(not gray, f"{path}: --gray is for encoders; give the depth network a gray image in all three channels")
     network = DepthNet.from_model(model)
-    about = {key: value for key, value in model.description.items() if key not in ("state", "pose_encoder")}
+    description = {key: value for key, value in model.description.items() if key not in ("state", "pose_encoder")}
+    result: serialization.Json = {"part": "depth"}
     if path.suffix.lower() == ".onnx":
-        example = torch.rand(1, 3, *(size or about["size"]))
-        return {"difference": export_onnx(_RelativeDepth(network), {"images": example}, ["depth"], about, path)}
-    serialization.write_tensors(path, "model", about, network.state_dict(prefix="depth."))
-    return {}
+        inputs = {"images": torch.rand(1, 3, *(size or description["size"]))}
+        result["difference"] = export_onnx(_RelativeDepth(network), inputs, ["depth"], description, path)
+    else:
+        serialization.write_tensors(path, "model", description, network.state_dict(prefix="depth."))
+    return result
 
 
 def _export_policy(model: serialization.TensorFile, path: Path, gray: bool) -> serialization.Json:
@@ -99,16 +125,21 @@ def _export_policy(model: serialization.TensorFile, path: Path, gray: bool) -> s
         not gray or policy.encoder.spec.channels == 1,
         f"{model.path}: this policy was trained in colour; fine-tune with --gray, or export with --part encoder",
     )
-    result: serialization.Json = {"outputs": policy.spec.results, "frame_size": policy.spec.framing.frame_size}
-    result |= {"state": list(policy.spec.state)} if policy.spec.state else {}
-    about = policy.describe() | {"validation": model.description.get("validation", {})}
+    spec = policy.spec
+    result: serialization.Json = {"part": "policy", "outputs": spec.results, "frame_size": spec.framing.frame_size}
+    if spec.state:
+        result["state"] = list(spec.state)
+    validation = model.description.get("validation", {})
     with serialization.reading(model.path):
-        result |= warn_if_worse_than_constant(model.path, about["validation"])
+        result |= warn_if_worse_than_constant(model.path, validation)
+
+    description = policy.describe() | {"validation": validation}
     if path.suffix.lower() == ".onnx":
-        raw = PolicyGraph(policy)
-        inputs = raw.examples()
-        outputs = ["commands", *["next_memory"] * ("memory" in inputs)]
+        graph = PolicyGraph(policy)
+        inputs = graph.example_inputs()
+        output_names = ["commands", "next_memory"] if "memory" in inputs else ["commands"]
         result["inputs"] = {name: list(example.shape) for name, example in inputs.items()}
-        return result | {"difference": export_onnx(raw, inputs, outputs, about, path)}
-    serialization.write_tensors(path, "model", about, policy.state_dict())
+        result["difference"] = export_onnx(graph, inputs, output_names, description, path)
+    else:
+        serialization.write_tensors(path, "model", description, policy.state_dict())
     return result

@@ -1,4 +1,7 @@
-"""The vehicles that are there, and asking them things."""
+"""Keeps track of which vehicles are connected to the server, sends them requests and collects their replies.
+
+Flower calls a vehicle a node, and identifies it by an integer.
+"""
 
 import json
 import logging
@@ -13,57 +16,89 @@ from ppgeo.core.serialization import Json
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
+"""The pause between checks for new vehicles or replies."""
 
 
 class ClientPool:
-    def __init__(self, grid: Grid, timeout: float, expected: Callable[[], int | None]) -> None:
-        """`expected` says how many vehicles can still answer, where that is known."""
-        self.grid, self.timeout, self.expected = grid, timeout, expected
-        self.lost: set[int] = set()
-        self.overdue: set[str] = set()
-        self.names: dict[int, str] = {}
+    """The vehicles that are connected to the server.
 
-    def present(self, wanted: int = 1) -> list[int]:
-        """Waits for `wanted` vehicles, and after the timeout makes do with fewer."""
+    Args:
+        grid: Flower's interface for sending messages to them.
+        timeout: Seconds to wait for vehicles to connect or reply.
+        count_alive: Returns how many vehicles can still reply, or None if that is unknown. It is known when all of them
+            are processes that the server started.
+
+    Attributes:
+        names: The name of each vehicle seen so far, by node.
+    """
+
+    def __init__(self, grid: Grid, timeout: float, count_alive: Callable[[], int | None]) -> None:
+        self.grid = grid
+        self.timeout = timeout
+        self.count_alive = count_alive
+        self.names: dict[int, str] = {}
+        self._unresponsive_nodes: set[int] = set()
+        self._overdue_message_ids: set[str] = set()
+
+    def wait_for_vehicles(self, wanted: int = 1) -> list[int]:
+        """Wait until `wanted` vehicles are connected, or until the timeout, and return the nodes of all that are.
+
+        Raises:
+            UserError: If there is none.
+        """
         deadline = time.monotonic() + self.timeout
-        while len(nodes := self._reachable()) < self._at_most(wanted):
-            if time.monotonic() > deadline:
-                break
+        nodes = self._reachable_nodes()
+        while len(nodes) < self._limit_to_alive(wanted) and time.monotonic() <= deadline:
             time.sleep(POLL_SECONDS)
-        require(nodes and self._at_most(1), "no vehicle is left; the same command continues the run")
+            nodes = self._reachable_nodes()
+        require(nodes and self._limit_to_alive(1), "no vehicle is left; the same command continues the run")
         return nodes
 
     def ask(
-        self, nodes: Collection[int], order: Json, weights: ArrayRecord | None = None, seconds: float | None = None
+        self, nodes: Collection[int], order: Json, weights: ArrayRecord | None = None, timeout: float | None = None
     ) -> dict[int, Message]:
-        """The replies by node, of those that give one in time."""
-        content = RecordDict(
-            {"order": ConfigRecord({"json": json.dumps(order)})} | ({"weights": weights} if weights else {})
-        )
-        waiting = set(self.grid.push_messages([Message(content, node, "train") for node in nodes]))
-        deadline, replies = time.monotonic() + (seconds or self.timeout), dict[int, Message]()
-        while waiting and len(replies) < self._at_most(len(nodes)) and time.monotonic() < deadline:
+        """Send the same request to several vehicles, and return the replies that arrive in time, by node.
+
+        Args:
+            nodes: The vehicles to ask.
+            order: The `task` to do, and its arguments.
+            weights: The weights that the task needs.
+            timeout: Seconds to wait, in place of the pool's own timeout.
+        """
+        content = RecordDict({"order": ConfigRecord({"json": json.dumps(order)})})
+        if weights:
+            content["weights"] = weights
+        pending_ids = set(self.grid.push_messages([Message(content, node, "train") for node in nodes]))
+        deadline = time.monotonic() + (timeout or self.timeout)
+        replies: dict[int, Message] = {}
+        while pending_ids and len(replies) < self._limit_to_alive(len(nodes)) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-            for reply in self.grid.pull_messages(waiting):
-                waiting.discard(reply.metadata.reply_to_message_id)
+            for reply in self.grid.pull_messages(pending_ids):
+                pending_ids.discard(reply.metadata.reply_to_message_id)
                 if reply.has_content() and reply.metadata.src_node_id in nodes:
                     replies[reply.metadata.src_node_id] = reply
-        if (silent := set(nodes) - replies.keys()) and order["task"] != "leave":
-            log.warning("%d of %d vehicles gave no answer; going on without them", len(silent), len(nodes))
-            # A process that has died is still listed for a minute or two. One on another machine may be slow.
-            if self.expected() is not None:
-                self.lost, self.overdue = self.lost | silent, self.overdue | waiting
+
+        silent_nodes = set(nodes) - replies.keys()
+        if silent_nodes and order["task"] != "leave":
+            log.warning("%d of %d vehicles gave no answer; going on without them", len(silent_nodes), len(nodes))
+            # Flower still lists a local process for a minute or two after it has died, so stop asking it.
+            # A vehicle on another machine may only be slow, and is asked again.
+            if self.count_alive() is not None:
+                self._unresponsive_nodes |= silent_nodes
+                self._overdue_message_ids |= pending_ids
         return replies
 
-    def _reachable(self) -> list[int]:
-        for reply in self.grid.pull_messages(self.overdue) if self.overdue else ():
-            self.overdue.discard(reply.metadata.reply_to_message_id)
-            if reply.has_content():  # It was only slow.
-                self.lost.discard(reply.metadata.src_node_id)
+    def _reachable_nodes(self) -> list[int]:
+        """Return the connected vehicles, without those that have stopped replying."""
+        if self._overdue_message_ids:
+            for reply in self.grid.pull_messages(self._overdue_message_ids):
+                self._overdue_message_ids.discard(reply.metadata.reply_to_message_id)
+                if reply.has_content():  # The vehicle was only slow.
+                    self._unresponsive_nodes.discard(reply.metadata.src_node_id)
         online = {node.node_id: node.name or f"vehicle {node.node_id}" for node in self.grid.get_nodes()}
         self.names |= online
-        return sorted(online.keys() - self.lost)
+        return sorted(online.keys() - self._unresponsive_nodes)
 
-    def _at_most(self, count: int) -> int:
-        expected = self.expected()
-        return count if expected is None else min(count, expected)
+    def _limit_to_alive(self, count: int) -> int:
+        alive = self.count_alive()
+        return count if alive is None else min(count, alive)

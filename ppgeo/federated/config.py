@@ -1,3 +1,5 @@
+"""The settings of `ppgeo federate`."""
+
 from pathlib import Path
 
 from pydantic.dataclasses import dataclass
@@ -8,12 +10,14 @@ from ppgeo.finetune.config import FinetuneConfig
 
 @dataclass(frozen=True)
 class FederateConfig(FinetuneConfig):
+    """The settings of fine-tuning, and those of the rounds and the server's connection."""
+
     epochs: float | None = None
     """Passes over a vehicle's labels in each round. Default: a tenth of what finetune would do."""
     rounds: int = 10
-    """How often the vehicles' weights are averaged."""
+    """The number of rounds. In each, every vehicle trains on its own logs, and the server averages the weights."""
     vehicles: int | None = None
-    """How many to wait for before the first round. Default: one for each LOG and each key."""
+    """The number of vehicles to wait for before the first round. Default: one for each LOG and each key."""
     timeout: float = 1800.0
     """Seconds to wait for a vehicle's answer, before going on without it."""
     listen: str | None = None
@@ -21,7 +25,7 @@ class FederateConfig(FinetuneConfig):
     keys: Path | None = None
     """This machine's folder from `ppgeo fleet-keys`. Needed unless --listen or --join is loopback."""
     tls: tuple[Path, Path, Path] | None = None
-    """Your own authority's certificate, server's certificate and its key. Default: those in --keys."""
+    """Your own TLS files: the authority's certificate, the server's certificate and its key. Default: from --keys."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

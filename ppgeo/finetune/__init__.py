@@ -1,1 +1,1 @@
-"""Steering policies: training, evaluation, comparison and deployment."""
+"""Fine-tuning: trains a steering policy on labelled drives, starting from a pretrained encoder."""

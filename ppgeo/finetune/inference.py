@@ -1,4 +1,7 @@
-"""Runs a policy over labelled frames."""
+"""Runs a policy over the labelled frames of a dataset, for validation and evaluation.
+
+A row is an index into `LabelledFrames`, whose images are already cropped and resized.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,67 +13,112 @@ from ppgeo.core.hardware import channels_last, to_float
 from ppgeo.core.progress import counter
 from ppgeo.finetune.data.feature_cache import FeatureCache
 from ppgeo.finetune.data.frames import LabelledFrames
-from ppgeo.finetune.data.windows import stretches
+from ppgeo.finetune.data.windows import split_into_segments
 from ppgeo.imaging.arrays import Array
 from ppgeo.policy.model import Policy, PolicyFeatures
 from ppgeo.policy.novelty import log_brightness
 from ppgeo.training.run_folder import start_accelerator
 
-BATCH = 16
+BATCH_FRAMES = 16
+"""The most frames that go through the policy at once."""
 Disturbance = Callable[[Tensor, Tensor | None], tuple[Tensor, Tensor | None]]
-"""Of images and their depth."""
+"""A function that alters a batch of images and their depth, such as by adding noise, to test robustness."""
 
 
 class DatasetPredictor:
+    """A policy together with the frames to run it on.
+
+    Args:
+        policy: It is moved to the device and put in evaluation mode.
+        frames: The frames that rows index.
+        feature_cache: The features that the policy's frozen encoder gives for these frames, to save running it.
+    """
+
     def __init__(self, policy: Policy, frames: LabelledFrames, feature_cache: FeatureCache | None = None) -> None:
-        """`feature_cache` holds the features that the policy's frozen encoder gives for these frames."""
-        self.device, self.frames, self.feature_cache = start_accelerator().device, frames, feature_cache
+        self.device = start_accelerator().device
+        self.frames = frames
+        self.feature_cache = feature_cache
         self.policy = channels_last(policy.eval(), self.device)
 
     def inputs(self, rows: Array) -> tuple[Tensor, Tensor | None]:
-        """Images and depth."""
-        return to_float(self._tensor(self.frames.images[rows])), self._depth(rows)
+        """Return the images (N, 3, H, W) in 0..1 of `rows`, and their depth if there is any and the policy uses it."""
+        images = to_float(self._tensor(self.frames.images[rows]))
+        if self.frames.depth is None or not self.policy.spec.depth:
+            return images, None
+        return images, self._tensor(self.frames.depth[rows])
 
     def encode_rows(self, rows: Array, disturb: Disturbance | None = None) -> Iterator[tuple[Array, PolicyFeatures]]:
-        for part in np.split(rows, range(BATCH, len(rows), BATCH)):
-            if self.feature_cache and not disturb:
-                self.feature_cache.fill(part, [0])
-                (maps,), _ = self.feature_cache.read(part[None], np.zeros(1, int))
-                stored, (images, depth) = self._tensor(maps), self.inputs(part)
-                yield part, PolicyFeatures(stored, self.policy.fuse_cached(stored, depth), log_brightness(images))
-            else:
-                yield part, self.policy.encode(*(disturb(*self.inputs(part)) if disturb else self.inputs(part)))
+        """Encode `rows` in batches, and yield each batch's rows with their features."""
+        for batch_rows in np.split(rows, range(BATCH_FRAMES, len(rows), BATCH_FRAMES)):
+            yield batch_rows, self._encode(batch_rows, disturb)
 
     def predict(self, rows: Array, disturb: Disturbance | None = None) -> Array:
-        """The policy's results (N, R) for ascending `rows`. Its memory starts afresh after each gap."""
+        """Return the policy's results (N, R) for N ascending `rows`. The hidden state is reset after each gap."""
         return self.predict_dropping(rows, [0.0], disturb)[0]
 
     @torch.no_grad()
-    def predict_dropping(self, rows: Array, shares: Sequence[float], disturb: Disturbance | None = None) -> list[Array]:
-        """The same with each of `shares` of the frames lost at random. The last command holds until the next frame."""
-        results, random = [list[Array]() for _ in shares], np.random.default_rng(0)
-        parts = stretches(self.frames, rows) if self.policy.head.hidden_size or any(shares) else [rows]
-        with counter("predict", total=len(rows), leave=False) as bar:
-            for stretch in parts:
-                memories: list[Tensor | None] = [None] * len(shares)
-                for part, encoded in self.encode_rows(stretch, disturb):
-                    luck, state = np.where(part == stretch[0], 1, random.random(len(part))), self.frames.state[part]
-                    for number, share in enumerate(shares):
-                        kept, known = luck >= share, results[number][-1:] or [np.zeros(len(self.policy.spec.results))]
-                        if kept.any():
-                            seen = PolicyFeatures(*(tensor[self._tensor(kept)] for tensor in encoded))
-                            fresh, memories[number] = self.policy.predict(
-                                seen, self._tensor(state[kept]), memories[number]
-                            )
-                            known = [*known, *fresh.cpu().numpy()]
-                        results[number] += [known[count] for count in kept.cumsum()]
-                    bar.update(len(part))
-        return [np.array(result) for result in results]
+    def predict_dropping(
+        self, rows: Array, drop_fractions: Sequence[float], disturb: Disturbance | None = None
+    ) -> list[Array]:
+        """Predict as if the camera lost frames at random. For a lost frame, the previous command still holds.
 
-    def _depth(self, rows: Array) -> Tensor | None:
-        return (
-            None if self.frames.depth is None or not self.policy.spec.depth else self._tensor(self.frames.depth[rows])
-        )
+        Args:
+            rows: N ascending rows. The first frame after a gap is never lost.
+            drop_fractions: The fractions of the frames to lose. The frames are encoded once for all of them.
+            disturb: Applied to the inputs first.
+
+        Returns:
+            The policy's results (N, R) for each of `drop_fractions`.
+        """
+        random = np.random.default_rng(0)
+        runs = [_RunWithDroppedFrames(self.policy, fraction) for fraction in drop_fractions]
+        gaps_matter = self.policy.head.hidden_size > 0 or any(drop_fractions)
+        segments = split_into_segments(self.frames, rows) if gaps_matter else [rows]
+        with counter("predict", total=len(rows), leave=False) as bar:
+            for segment in segments:
+                for run in runs:
+                    run.hidden_state = None
+                for batch_rows, encoded in self.encode_rows(segment, disturb):
+                    draws = np.where(batch_rows == segment[0], 1, random.random(len(batch_rows)))
+                    state = self._tensor(self.frames.state[batch_rows])
+                    for run in runs:
+                        run.advance(encoded, state, draws)
+                    bar.update(len(batch_rows))
+        return [np.array(run.results) for run in runs]
+
+    def _encode(self, rows: Array, disturb: Disturbance | None) -> PolicyFeatures:
+        images, depth = self.inputs(rows)
+        if disturb:
+            return self.policy.encode(*disturb(images, depth))
+        if not self.feature_cache:
+            return self.policy.encode(images, depth)
+        # The cache holds several augmented views of each frame. View 0 is the frame as it is.
+        self.feature_cache.fill(rows, [0])
+        (cached,), _ = self.feature_cache.read(rows[None], np.zeros(1, int))
+        maps = self._tensor(cached)
+        return PolicyFeatures(maps, self.policy.fuse_cached(maps, depth), log_brightness(images))
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.device)
+
+
+class _RunWithDroppedFrames:
+    """One pass of a policy over the frames, in which it never sees `drop_fraction` of them."""
+
+    def __init__(self, policy: Policy, drop_fraction: float) -> None:
+        self.policy = policy
+        self.drop_fraction = drop_fraction
+        self.hidden_state: Tensor | None = None
+        self.results: list[Array] = []
+
+    def advance(self, encoded: PolicyFeatures, state: Tensor, draws: Array) -> None:
+        """Append a result for each of N frames. A frame is lost if its random draw in 0..1 is below the fraction."""
+        is_seen = draws >= self.drop_fraction
+        new_results: Iterator[Array] = iter(())
+        if is_seen.any():
+            mask = torch.as_tensor(is_seen, device=state.device)
+            seen = PolicyFeatures(encoded.maps[mask], encoded.features[mask], encoded.light[mask])
+            results, self.hidden_state = self.policy.predict(seen, state[mask], self.hidden_state)
+            new_results = iter(results.cpu().numpy())
+        for frame_is_seen in is_seen:
+            self.results.append(next(new_results) if frame_is_seen else self.results[-1])

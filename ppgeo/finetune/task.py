@@ -1,7 +1,7 @@
-"""Imitating the driver, as a task for the training loop."""
+"""Behaviour cloning: the loss and metrics with which a policy learns to give the driver's commands."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,85 +9,145 @@ from torch import Tensor
 from ppgeo.core.hardware import to_float
 from ppgeo.core.serialization import Json
 from ppgeo.encoders.augment import chance
-from ppgeo.finetune.data.augment import MAX_SHIFT, SIDE_CAMERA_SHIFT, augment_clips, corrected, move_camera
+from ppgeo.finetune.data.augment import SIDE_CAMERA_SHIFT, augment_clips, correct_labels, max_shift_for, move_camera
 from ppgeo.policy.model import Policy
 from ppgeo.training.sampler import Batch
 from ppgeo.training.task import Metrics, Task
 
 OTHER_OUTPUTS_WEIGHT = 0.3
-"""Speed and pedals are hard to see in one frame, and must not drown out the steering."""
+"""The loss weight of speed and pedals. They are hard to see in one frame, and must not drown out the steering."""
 
 
-def max_shift(positive_left: bool | None) -> float:
-    """Without the steering's sign a shift cannot be corrected, so none is made."""
-    return 0.0 if positive_left is None else MAX_SHIFT
+class _EncodedBatch(NamedTuple):
+    """The head's input for all B * T frames of a batch, and how each frame was augmented."""
+
+    features: Tensor
+    """Shape (B * T, F)."""
+    shift: Tensor
+    """How far the camera was moved to the right, in image widths, shape (B * T,)."""
+    flipped: Tensor
+    """Whether the frame was then mirrored, shape (B * T,)."""
 
 
 class PolicyTask(Task):
-    """A batch is B windows of T frames, and each of its tensors is (B, T, ...).
+    """Trains a policy to predict the labels of augmented frames.
 
-    It has `labels`, `state`, `side`, `counted` and perhaps `depth`; and either `images`, or a frozen encoder's
-    `features` with the `shift` and `flipped` of their views.
+    A batch is B windows of T consecutive frames, and each of its tensors has the shape (B, T, ...). T is 1 unless the
+    head is recurrent. The keys are:
+
+    - `labels` and `state`: the driver's commands and the vehicle's state, in the log's units.
+    - `side`: 0 for the main camera, -1 and 1 for cameras to its left and right.
+    - `counted`: False for the padding at the end of a short window.
+    - `depth`, if the policy reads it.
+    - Either uint8 `images`, which are augmented here; or a frozen encoder's cached `features`, with the `shift` and
+      `flipped` that say how their images were augmented.
+
+    Args:
+        model: The policy to train.
+        squared_loss: Use the squared error instead of the absolute error.
+        flips: Mirror half of the windows of images.
     """
 
     model: Policy
 
-    def __init__(self, model: Policy, squared: bool, flips: bool = True) -> None:
+    def __init__(self, model: Policy, squared_loss: bool, flips: bool = True) -> None:
         super().__init__()
-        self.model, self.squared, self.flips = model, squared, flips
+        self.model = model
+        self.squared_loss = squared_loss
+        self.flips = flips
 
     def forward(self, batch: Batch) -> tuple[Tensor, Metrics]:
-        policy, spec, counted = self.model, self.model.spec, batch["counted"]
-        features, shift, flipped = self._look(batch)
-        features, memory = features.unflatten(0, counted.shape), None
-        if self.training and policy.head.hidden_size:
-            # On the road the memory is rarely empty, so half the windows start with that left by another.
-            with torch.no_grad():
-                left = policy.run_head(features, batch["state"])[1]
-            memory = left.roll(1, 0) * chance(len(left), 0.5, left.device)[:, None]
-        predicted = policy.run_head(features, batch["state"], memory)[0].flatten(0, 1)
-        leftwards = spec.spread[0] * (1 if spec.positive_left else -1)
-        offset = shift + SIDE_CAMERA_SHIFT * batch["side"].flatten()
-        error = predicted - corrected(batch["labels"].flatten(0, 1), offset, flipped, spec.straight, leftwards)
-        weight = counted.view(-1, 1).float()
-        scaled = error * torch.where(policy.spread > 0, 1 / policy.spread, 0)  # A constant has nothing to learn.
-        losses = (scaled.abs() ** (2 if self.squared else 1) * weight).mean(0)
-        steering = (error * weight)[:, 0].detach()
-        metrics = {"mae": steering.abs().mean(), "mse": steering.square().mean(), "counted": weight.mean()}
-        return losses[0] + OTHER_OUTPUTS_WEIGHT * losses[1:].sum(), metrics
+        """Return the loss and the steering metrics, as means in which padding counts as zero."""
+        policy = self.model
+        encoded = self._encode_cached(batch) if "features" in batch else self._encode_images(batch)
+        features = encoded.features.unflatten(0, batch["counted"].shape)
+        hidden_state = self._initial_hidden_state(features, batch["state"])
+        commands, _ = policy.run_head(features, batch["state"], hidden_state)
+        error = commands.flatten(0, 1) - self._targets(batch, encoded)
 
-    def _look(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """The head's features for all B * T frames, and the shift and flip of each."""
-        spec, (count, steps) = self.model.spec, batch["counted"].shape
-        if "features" in batch:
-            shift, flipped = batch["shift"].flatten(), batch["flipped"].flatten()
+        weight = batch["counted"].view(-1, 1).float()
+        inverse_std = torch.where(policy.spread > 0, 1 / policy.spread, 0)  # A constant output has nothing to learn.
+        exponent = 2 if self.squared_loss else 1
+        loss_per_output = ((error * inverse_std).abs() ** exponent * weight).mean(0)
+        loss = loss_per_output[0] + OTHER_OUTPUTS_WEIGHT * loss_per_output[1:].sum()
+
+        steering_error = (error * weight)[:, 0].detach()
+        metrics = {"mae": steering_error.abs().mean(), "mse": steering_error.square().mean(), "counted": weight.mean()}
+        return loss, metrics
+
+    def _encode_cached(self, batch: Batch) -> _EncodedBatch:
+        shift = batch["shift"].flatten()
+        flipped = batch["flipped"].flatten()
+        depth = self._matching_depth(batch, shift, flipped)
+        return _EncodedBatch(self.model.fuse_cached(batch["features"].flatten(0, 1), depth), shift, flipped)
+
+    def _encode_images(self, batch: Batch) -> _EncodedBatch:
+        spec = self.model.spec
+        window_count, window_length = batch["counted"].shape
+        clips = to_float(batch["images"])
+        flip_chance = 0.5 if self.training and self.flips else 0.0
+        flipped = chance(window_count, flip_chance, clips.device).repeat_interleave(window_length)
+        if self.training:
+            clips, shift = augment_clips(clips, spec.horizon, max_shift_for(spec.positive_left))
         else:
-            clips = to_float(batch["images"])
-            shift = clips.new_zeros(count, steps)
-            flipped = chance(count, 0.5 * (self.training and self.flips), clips.device).repeat_interleave(steps)
-            if self.training:
-                clips, shift = augment_clips(clips, spec.horizon, max_shift(spec.positive_left))
-            shift, images = shift.flatten(), _flip(clips.flatten(0, 1), flipped)
-        depth = batch["depth"].flatten(0, 1) if "depth" in batch else None
-        if depth is not None and self.training:
-            depth = _flip(move_camera(depth, shift, spec.horizon), flipped)
-        if "features" in batch:
-            return self.model.fuse_cached(batch["features"].flatten(0, 1), depth), shift, flipped
-        return self.model.encode(images, depth).features, shift, flipped
+            shift = clips.new_zeros(window_count, window_length)
+        shift = shift.flatten()
+        images = _flip(clips.flatten(0, 1), flipped)
+        depth = self._matching_depth(batch, shift, flipped)
+        return _EncodedBatch(self.model.encode(images, depth).features, shift, flipped)
+
+    def _matching_depth(self, batch: Batch, shift: Tensor, flipped: Tensor) -> Tensor | None:
+        """Return the batch's depth maps, shifted and mirrored as their images were."""
+        if "depth" not in batch:
+            return None
+        depth = batch["depth"].flatten(0, 1)
+        if not self.training:
+            return depth
+        return _flip(move_camera(depth, shift, self.model.spec.horizon), flipped)
+
+    def _initial_hidden_state(self, features: Tensor, state: Tensor) -> Tensor | None:
+        """Return the hidden state that each window starts with, or None for zeros.
+
+        On the road the hidden state is rarely zero, so in training half of the windows start with the one that
+        another window ended with.
+        """
+        if not (self.training and self.model.head.hidden_size):
+            return None
+        with torch.no_grad():
+            _, final_state = self.model.run_head(features, state)
+        inherits = chance(len(final_state), 0.5, final_state.device)
+        return final_state.roll(1, 0) * inherits[:, None]
+
+    def _targets(self, batch: Batch, encoded: _EncodedBatch) -> Tensor:
+        """Return the labels (B * T, outputs), with the steering corrected for shifts, side cameras and flips."""
+        spec = self.model.spec
+        left_turn = spec.spread[0] if spec.positive_left else -spec.spread[0]
+        shift = encoded.shift + SIDE_CAMERA_SHIFT * batch["side"].flatten()
+        return correct_labels(batch["labels"].flatten(0, 1), shift, encoded.flipped, spec.straight, left_turn)
 
     def summarise(self, means: dict[str, float]) -> dict[str, float]:
-        loss, mae, mse = (means[name] / means["counted"] for name in ("loss", "mae", "mse"))
-        return {"loss": loss, "steering_mae": mae, "steering_rmse": mse**0.5}
+        """Return the loss and the steering errors to report, as means over the frames that are not padding."""
+        counted_fraction = means["counted"]
+        return {
+            "loss": means["loss"] / counted_fraction,
+            "steering_mae": means["mae"] / counted_fraction,
+            "steering_rmse": (means["mse"] / counted_fraction) ** 0.5,
+        }
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        factors, groups = self.model.head.lr_factors(), defaultdict(list)
-        for parameter in (parameter for parameter in self.parameters() if parameter.requires_grad):
-            groups[factors.get(parameter, 1.0)].append(parameter)
+        """Group the trainable parameters by the factor that the head puts on their learning rate."""
+        lr_factors = self.model.head.lr_factors()
+        groups = defaultdict(list)
+        for parameter in self.parameters():
+            if parameter.requires_grad:
+                groups[lr_factors.get(parameter, 1.0)].append(parameter)
         return [{"params": parameters, "lr_factor": factor} for factor, parameters in groups.items()]
 
     def describe(self) -> Json:
+        """Return the description that is stored with the weights, from which the policy can be built again."""
         return self.model.describe()
 
 
 def _flip(images: Tensor, flipped: Tensor) -> Tensor:
+    """Mirror those of `images` (N, C, H, W) for which `flipped` (N,) is true."""
     return torch.where(flipped[:, None, None, None], images.flip(3), images)

@@ -1,4 +1,8 @@
-"""Continuing from a trained policy that is given as the encoder."""
+"""Continues training from the head of an earlier policy, when `--encoder` names a policy.
+
+A head predicts labels that are normalised by their mean and standard deviation. New logs have other statistics, so the
+output layer is rescaled such that the new policy starts out giving the same commands as the earlier one.
+"""
 
 import logging
 from dataclasses import replace
@@ -16,12 +20,12 @@ from ppgeo.runtime.spec import PolicySpec
 
 log = logging.getLogger(__name__)
 
-_SAME_UNITS = 10.0
-"""Labels whose deviations differ by more than this factor are taken to be in other units."""
+_SAME_UNITS_LIMIT = 10.0
+"""Labels are taken to be in other units if their std differs by this factor, or their mean by this many stds."""
 
 
-def earlier_policy(source: StrPath) -> Policy | None:
-    """Return the policy at `source`, or None if it is only an encoder."""
+def load_earlier_policy(source: StrPath) -> Policy | None:
+    """Return the policy at `source`, or None if `source` is only an encoder."""
     if is_timm_source(source):
         return None
     model = read_model(source)
@@ -31,19 +35,31 @@ def earlier_policy(source: StrPath) -> Policy | None:
 def start_policy(
     encoder: Encoder, spec: PolicySpec, depth: DepthNet | None, earlier: Policy | None
 ) -> tuple[Policy, bool]:
-    """Build the policy to train. Also return whether it continues from the head of `earlier`."""
+    """Build the policy to train.
+
+    Args:
+        encoder: Its encoder.
+        spec: Its inputs, outputs and label statistics.
+        depth: The network that predicts its depth input, if it needs one.
+        earlier: A trained policy to take the head from. If that head does not fit `spec`, a warning says why.
+
+    Returns:
+        The policy, and whether it has the head of `earlier`.
+    """
     if earlier is None:
         return Policy(encoder, spec, depth), False
-    spec = replace(spec, drives=list(dict.fromkeys([*earlier.spec.drives, *spec.drives])))
-    if reason := _why_not_continued(earlier.spec, spec):
+    all_drives = list(dict.fromkeys([*earlier.spec.drives, *spec.drives]))
+    spec = replace(spec, drives=all_drives)
+    reason = _why_head_does_not_fit(earlier.spec, spec)
+    if reason:
         log.warning("--encoder: a new head is trained. That of this policy cannot be continued, as %s", reason)
         return Policy(encoder, spec, depth), False
-    policy = Policy(encoder, _with_earlier_inputs(spec, earlier.spec), depth)
-    _take_head(policy, earlier)
+    policy = Policy(encoder, _with_earlier_input_scales(spec, earlier.spec), depth)
+    _copy_head(policy, earlier)
     return policy, True
 
 
-def _why_not_continued(earlier: PolicySpec, spec: PolicySpec) -> str | None:
+def _why_head_does_not_fit(earlier: PolicySpec, spec: PolicySpec) -> str | None:
     """Return why the head of `earlier` cannot serve a policy of `spec`, or None if it can."""
     if earlier.head != spec.head:
         return f"it is a {earlier.head} head, not {spec.head}"
@@ -56,36 +72,42 @@ def _why_not_continued(earlier: PolicySpec, spec: PolicySpec) -> str | None:
     return None
 
 
-def _with_earlier_inputs(spec: PolicySpec, earlier: PolicySpec) -> PolicySpec:
-    """Return `spec` with state and depth scaled as the head of `earlier` is used to."""
-    depth = replace(spec.depth, typical=earlier.depth.typical) if spec.depth and earlier.depth else spec.depth
+def _with_earlier_input_scales(spec: PolicySpec, earlier: PolicySpec) -> PolicySpec:
+    """Return `spec` with the state and the depth normalised as they were when `earlier` was trained."""
+    depth = spec.depth
+    if depth and earlier.depth:
+        depth = replace(depth, typical=earlier.depth.typical)
     return replace(spec, state=earlier.state, depth=depth)
 
 
 @torch.no_grad()
-def _take_head(policy: Policy, earlier: Policy) -> None:
-    """Give `policy` the head and the fusion of `earlier`, so that it starts out giving the same commands."""
+def _copy_head(policy: Policy, earlier: Policy) -> None:
+    """Give `policy` the head and the depth fusion of `earlier`. An output that `earlier` lacks stays untrained."""
     policy.fusion.load_state_dict(earlier.fusion.state_dict())
     output_layer = policy.head.output_layer
-    fresh = {id(parameter) for parameter in output_layer.parameters()}
-    fresh_names = {name for name, parameter in policy.head.named_parameters() if id(parameter) in fresh}
-    hidden = {name: tensor for name, tensor in earlier.head.state_dict().items() if name not in fresh_names}
-    policy.head.load_state_dict(hidden, strict=False)
+    output_ids = {id(parameter) for parameter in output_layer.parameters()}
+    output_keys = {key for key, parameter in policy.head.named_parameters() if id(parameter) in output_ids}
+    hidden_weights = {key: tensor for key, tensor in earlier.head.state_dict().items() if key not in output_keys}
+    policy.head.load_state_dict(hidden_weights, strict=False)
     for name in set(policy.spec.outputs) & set(earlier.spec.outputs):
-        _take_output(name, output_layer, policy.spec, earlier)
+        _copy_output(name, output_layer, policy.spec, earlier)
 
 
-def _take_output(name: str, layer: nn.Linear, spec: PolicySpec, earlier: Policy) -> None:
-    """A head works in deviations from the labels' mean, and the new labels have others."""
-    new = spec.outputs.index(name)
-    old = earlier.spec.outputs.index(name)
-    if not (spec.spread[new] and earlier.spec.spread[old]):  # One of them is a constant.
+def _copy_output(name: str, layer: nn.Linear, spec: PolicySpec, earlier: Policy) -> None:
+    """Copy the weights of the output `name` into `layer`, rescaled from the earlier label statistics to the new."""
+    new_index = spec.outputs.index(name)
+    old_index = earlier.spec.outputs.index(name)
+    new_std = spec.spread[new_index]
+    old_std = earlier.spec.spread[old_index]
+    if not (new_std and old_std):  # One of them is a constant.
         return
-    scale = earlier.spec.spread[old] / spec.spread[new]
-    shift = (earlier.spec.mean[old] - spec.mean[new]) / spec.spread[new]
-    is_mirrored = name == "steering" and {spec.positive_left, earlier.spec.positive_left} == {True, False}
-    if is_mirrored or not 1 / _SAME_UNITS < scale < _SAME_UNITS or abs(shift) > _SAME_UNITS:
-        scale = -1.0 if is_mirrored else 1.0
-        shift = 0.0
-    layer.weight[new] = scale * earlier.head.output_layer.weight[old]
-    layer.bias[new] = scale * earlier.head.output_layer.bias[old] + shift
+    scale = old_std / new_std
+    offset = (earlier.spec.mean[old_index] - spec.mean[new_index]) / new_std
+    has_opposite_sign = name == "steering" and {spec.positive_left, earlier.spec.positive_left} == {True, False}
+    has_same_units = 1 / _SAME_UNITS_LIMIT < scale < _SAME_UNITS_LIMIT and abs(offset) <= _SAME_UNITS_LIMIT
+    if has_opposite_sign or not has_same_units:
+        # The earlier commands mean nothing in the new log, so keep the normalised prediction instead.
+        scale = -1.0 if has_opposite_sign else 1.0
+        offset = 0.0
+    layer.weight[new_index] = scale * earlier.head.output_layer.weight[old_index]
+    layer.bias[new_index] = scale * earlier.head.output_layer.bias[old_index] + offset

@@ -1,11 +1,12 @@
-"""Array types shared by the data code."""
+"""Type aliases for NumPy arrays and images."""
 
 from typing import Any
 
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+"""An array of any shape and dtype."""
 Image = NDArray[Any]
-"""uint8, (H, W, 3) RGB or (H, W) gray."""
+"""A uint8 image: RGB of shape (H, W, 3), or gray of shape (H, W)."""
 Size = tuple[int, int]
 """Height and width in pixels."""

@@ -1,8 +1,9 @@
-"""Recognises footage by what its frames show, so that a remuxed, re-encoded, trimmed or grown copy is found.
+"""Recognising footage by what its frames show, so that a remuxed, re-encoded, trimmed or extended copy is found.
 
-A frame's signature is 32 small numbers, a fixed random projection of its thumbnail. A sample is the signatures of two
-frames about a second apart, and shards and models store a few samples of their footage. Other footage overlaps theirs
-if it has both frames of a sample. Another lap of a track may come as close as a copy in one frame, but not in two.
+A frame's signature is a perceptual hash: 32 small numbers, a fixed random projection of its thumbnail. A sample is the
+signatures of two frames about a second apart, and shards and models store a few samples of their footage. Other footage
+overlaps theirs if it has both frames of a sample. Another lap of a track may come as close as a copy in one frame, but
+not in two.
 """
 
 import base64
@@ -18,101 +19,153 @@ from ppgeo.imaging.arrays import Array, Image
 from ppgeo.imaging.images import resize, to_gray
 
 SIGNATURE_LENGTH = 32
+"""The number of int8 values in a signature."""
 MAX_SAMPLES = 128
-"""For one recording."""
-_THUMBNAIL = (12, 16)
+"""The most samples that are stored for one recording."""
+_THUMBNAIL_SIZE = (12, 16)
+_WORKING_WIDTH = 640
+"""Larger frames are subsampled to no less than this many pixels across, which makes the thumbnail faster."""
 _MAX_DISTANCE = 9.0
-"""Between the signatures of one frame and its copy. A signature's own length is about 180."""
+"""The largest distance between the signatures of a frame and its copy. A signature's own norm is about 180."""
 _MAX_FRACTION_OF_MOTION = 0.25
-"""A copy must also be this much nearer than the frames around it are, or any two standstills would match."""
+"""A copy must also be nearer than this fraction of the frame's motion, or any two standstills would match."""
 _MOTION_FRAMES = 2
+"""A frame's motion is the distance from its signature to that of the frame this many before it."""
 _PAIR_FRAMES = 15
+"""How many frames apart the two frames of a sample are."""
 _FRAMES_PER_SAMPLE = 8
+"""Short footage gets one sample for this many frames."""
 _COPY_FRACTION = 0.8
-_CHUNK = 1024
+"""A recording is a copy if another one contains at least this fraction of its samples."""
+_CHUNK_FRAMES = 1024
+"""How many frames are compared at once, which bounds the memory."""
 
-# From a hash and not a random generator, whose numbers may change with NumPy: stored signatures depend on it.
-_BITS = np.unpackbits(np.frombuffer(hashlib.shake_128(b"ppgeo").digest(SIGNATURE_LENGTH * 24), np.uint8))
-_PROJECTION = (_BITS.reshape(SIGNATURE_LENGTH, -1).astype(np.float32) - 0.5) * 64
+
+def _projection_matrix() -> Array:
+    """Return the fixed matrix of +32 and -32 that maps a thumbnail to a signature, shape (32, thumbnail pixels)."""
+    byte_count = SIGNATURE_LENGTH * math.prod(_THUMBNAIL_SIZE) // 8
+    # From a hash and not a random generator, whose numbers may change with NumPy: stored signatures depend on it.
+    random_bytes = hashlib.shake_128(b"ppgeo").digest(byte_count)
+    bits = np.unpackbits(np.frombuffer(random_bytes, np.uint8)).reshape(SIGNATURE_LENGTH, -1)
+    return (bits.astype(np.float32) - 0.5) * 64
+
+
+_PROJECTION = _projection_matrix()
 
 
 def signature(image: Image) -> Array:
-    """Return the signature, int8 (32,), of a whole raw frame at any resolution."""
-    stride = max(1, image.shape[1] // 640)
+    """Return the signature of a whole raw frame at any resolution, as int8 of shape (32,)."""
+    stride = max(1, image.shape[1] // _WORKING_WIDTH)
     gray = to_gray(np.ascontiguousarray(image[::stride, ::stride]))
-    thumbnail = resize(gray.astype(np.float32), _THUMBNAIL).ravel()
+    thumbnail = resize(gray.astype(np.float32), _THUMBNAIL_SIZE).ravel()
     centred = thumbnail - thumbnail.mean()
-    unit = centred / (np.linalg.norm(centred) + 1)
-    return np.asarray((_PROJECTION @ unit).round().clip(-127, 127), np.int8)
+    normalised = centred / (np.linalg.norm(centred) + 1)
+    projected = _PROJECTION @ normalised
+    return np.asarray(projected.round().clip(-127, 127), np.int8)
 
 
 def pick_samples(signatures: Array, count: int = MAX_SAMPLES) -> Array:
-    """Return up to `count` samples (M, 2, 32) of consecutive frames' `signatures` (N, 32), taken while in motion."""
-    moving = signatures[_motion(signatures) * _MAX_FRACTION_OF_MOTION > _MAX_DISTANCE / 3]
+    """Pick evenly spaced samples from the parts of some footage in which the scene moves.
+
+    Args:
+        signatures: The signatures of consecutive frames, shape (N, 32).
+        count: The most samples to return.
+
+    Returns:
+        Pairs of signatures, shape (M, 2, 32).
+    """
+    is_moving = _motion(signatures) * _MAX_FRACTION_OF_MOTION > _MAX_DISTANCE / 3
+    moving = signatures[is_moving]
     gap = min(_PAIR_FRAMES, len(moving) // 3)
     pairs = np.stack([moving[: len(moving) - gap], moving[gap:]], axis=1)
     return thin(pairs, min(count, math.ceil(len(pairs) / _FRAMES_PER_SAMPLE)))
 
 
 def thin(samples: Array, count: int) -> Array:
-    """Return up to `count` of `samples`, evenly spaced."""
-    places = np.linspace(0, len(samples) - 1, min(count, len(samples)))
-    return np.asarray(samples[places.round().astype(int)])
+    """Return up to `count` of `samples`, evenly spaced.
+
+    Example:
+        >>> thin(np.arange(9), 3)
+        array([0, 4, 8])
+    """
+    positions = np.linspace(0, len(samples) - 1, min(count, len(samples)))
+    return np.asarray(samples[positions.round().astype(int)])
 
 
 def find_samples(samples: Array, signatures: Array) -> Array:
-    """Return for each of `samples` (M, 2, 32) whether it is among consecutive frames' `signatures` (N, 32)."""
-    limits = np.minimum(_MAX_DISTANCE, _MAX_FRACTION_OF_MOTION * _motion(signatures)) ** 2
-    wanted = samples.reshape(-1, SIGNATURE_LENGTH).astype(np.float32)
-    found = np.zeros(len(wanted), bool)
-    wanted_squares = np.square(wanted).sum(axis=1)
-    for start in range(0, len(signatures), _CHUNK):
-        frames = signatures[start : start + _CHUNK].astype(np.float32)
-        slack = limits[start : start + _CHUNK] - np.square(frames).sum(axis=1)
-        # |a - b|² < limit, rearranged around one matrix product.
-        found |= (2 * wanted @ frames.T + slack).max(axis=1) > wanted_squares
+    """Search some footage for samples.
+
+    Args:
+        samples: The samples to search for, shape (M, 2, 32).
+        signatures: The signatures of the footage's consecutive frames, shape (N, 32).
+
+    Returns:
+        For each sample, whether the footage contains both of its frames, shape (M,).
+    """
+    squared_limits = np.minimum(_MAX_DISTANCE, _MAX_FRACTION_OF_MOTION * _motion(signatures)) ** 2
+    queries = samples.reshape(-1, SIGNATURE_LENGTH).astype(np.float32)
+    query_squared_norms = np.square(queries).sum(axis=1)
+    found = np.zeros(len(queries), bool)
+    for start in range(0, len(signatures), _CHUNK_FRAMES):
+        chunk = slice(start, start + _CHUNK_FRAMES)
+        frames = signatures[chunk].astype(np.float32)
+        # |query - frame|² < limit², rearranged around one matrix product.
+        offsets = squared_limits[chunk] - np.square(frames).sum(axis=1)
+        found |= (2 * queries @ frames.T + offsets).max(axis=1) > query_squared_norms
     return np.asarray(found.reshape(-1, 2).all(axis=1))
 
 
 def find_copies(
     samples: Sequence[Array], signatures_of: Callable[[int], Array], lengths: Sequence[float], settled: int = 0
 ) -> dict[int, int]:
-    """Find the recordings that another one holds nearly all of. Of equal ones, the first is not the copy.
+    """Find the recordings that another recording contains nearly all of.
+
+    Each recording, from the longest down, is searched for the samples of the shorter ones. Of two identical
+    recordings, the first counts as the original.
 
     Args:
-        samples: For each recording, (M, 2, 32).
-        signatures_of: Gives the signatures (N, 32) of all frames of the recording with this number.
-        lengths: For each recording, how long it is.
-        settled: How many of the first recordings have been compared with each other before.
+        samples: The samples of each recording, shape (M, 2, 32).
+        signatures_of: Given a recording's index, returns the signatures of all its frames, shape (N, 32).
+        lengths: The length of each recording, in any unit.
+        settled: How many of the first recordings were compared with each other earlier, and need not be again.
 
     Returns:
-        The number of each copy, with that of a recording which holds it and is no copy itself.
+        For the index of each copy, the index of a recording that contains it and is no copy itself.
     """
-    owners = np.repeat(np.arange(len(samples)), [len(own) for own in samples])
-    every_sample = np.concatenate(samples)
-    totals = np.bincount(owners, minlength=len(samples)).clip(min=1)
-    undecided = np.ones(len(samples), bool)
+    recording_count = len(samples)
+    all_samples = np.concatenate(samples)
+    recording_of_sample = np.repeat(np.arange(recording_count), [len(own) for own in samples])
+    sample_counts = np.bincount(recording_of_sample, minlength=recording_count).clip(min=1)
+    undecided = np.ones(recording_count, bool)
     copies: dict[int, int] = {}
-    for number in np.argsort(np.negative(lengths), kind="stable").tolist():
-        undecided[number] = False
-        asked = undecided[owners] & (np.maximum(owners, number) >= settled)
-        if number in copies or not asked.any():
+    longest_first = np.argsort(np.negative(lengths), kind="stable").tolist()
+    for original in longest_first:
+        undecided[original] = False
+        is_new_pair = np.maximum(recording_of_sample, original) >= settled
+        searched = undecided[recording_of_sample] & is_new_pair
+        if original in copies or not searched.any():
             continue
-        found = find_samples(every_sample[asked], signatures_of(number))
-        fractions = np.bincount(owners[asked], found, minlength=len(samples)) / totals
-        held = np.flatnonzero(fractions >= _COPY_FRACTION)
-        undecided[held] = False
-        copies |= dict.fromkeys(held.tolist(), number)
+        found = find_samples(all_samples[searched], signatures_of(original))
+        found_counts = np.bincount(recording_of_sample[searched], found, minlength=recording_count)
+        contained = np.flatnonzero(found_counts / sample_counts >= _COPY_FRACTION)
+        undecided[contained] = False
+        copies |= dict.fromkeys(contained.tolist(), original)
     return copies
 
 
 def to_text(samples: Array) -> str:
-    """Encode `samples` (M, 2, 32) for a JSON file."""
+    """Encode samples of shape (M, 2, 32) as base64, for a JSON file."""
     return base64.b64encode(samples.tobytes()).decode()
 
 
 def from_text(texts: Sequence[str]) -> Array:
-    """Decode and join the results of `to_text`."""
+    """Decode several results of `to_text` into one array of samples, shape (M, 2, 32).
+
+    Example:
+        >>> text = to_text(np.zeros((3, 2, SIGNATURE_LENGTH), np.int8))
+        >>> from_text([text, text]).shape
+        (6, 2, 32)
+    """
     data = b"".join(base64.b64decode(text) for text in texts)
     return np.frombuffer(data, np.int8).reshape(-1, 2, SIGNATURE_LENGTH)
 
@@ -123,12 +176,13 @@ def _require_readable(text: str) -> str:
 
 
 SamplesText = Annotated[str, AfterValidator(_require_readable)]
-"""The result of `to_text`, as a field of a stored description."""
+"""The type of a stored field that holds the result of `to_text`. Loading it checks that it can be decoded."""
 
 
 def _motion(signatures: Array) -> Array:
-    """How far (N,) each signature lies from that of a frame a moment earlier, or later at the start."""
-    numbers = np.arange(len(signatures))
-    others = np.where(numbers < _MOTION_FRAMES, numbers + _MOTION_FRAMES, numbers - _MOTION_FRAMES)
+    """Return the distance (N,) from each signature to that of a slightly earlier frame, or a later one at the start."""
+    indices = np.arange(len(signatures))
+    neighbours = np.where(indices < _MOTION_FRAMES, indices + _MOTION_FRAMES, indices - _MOTION_FRAMES)
+    neighbours = neighbours.clip(max=len(signatures) - 1)
     values = signatures.astype(np.float32)
-    return np.asarray(np.linalg.norm(values - values[others.clip(max=len(values) - 1)], axis=1))
+    return np.asarray(np.linalg.norm(values - values[neighbours], axis=1))

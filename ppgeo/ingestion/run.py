@@ -1,4 +1,4 @@
-"""Footage to shards, with a report."""
+"""The `ingest` command: turns footage into a shards folder, and writes a report on what it kept."""
 
 import logging
 from collections import Counter
@@ -27,74 +27,118 @@ log = logging.getLogger(__name__)
 def ingest(
     sources: StrPath | Sequence[StrPath], out: StrPath, config: IngestConfig = IngestConfig(), overwrite: bool = False
 ) -> Json:
-    """Adds the recordings in `sources` to the shards folder `out`; with `overwrite`, replaces what is there."""
-    folder, paths = Path(out), as_paths(sources)
-    parse_size(config.size)
-    with output_folder(folder, SHARDS, paths, overwrite, (config, paths)) as work:
-        recordings, problems = _find(paths, config)
-        require(recordings, _first_of(problems))
-        result = fill_folder(recordings, work, config)
+    """Find the clean driving in unlabelled footage, and store it as shards for pretraining.
+
+    Args:
+        sources: Videos, image folders, ROS bags or driving logs, or folders to search for them.
+        out: The shards folder. If it exists, the recordings that it does not hold yet are added to it.
+        config: The frame size, the crop and the other options.
+        overwrite: Whether to replace the folder's shards. The old ones are removed only once the new ones are made.
+
+    Returns:
+        The paths of the folder (`out`) and of its `report`; the counts `recordings`, `recordings_added` and
+        `frames_kept`; `frames_dropped` by reason; and in `skipped`, a line for each source that gave nothing.
+    """
+    folder = Path(out)
+    paths = as_paths(sources)
+    parse_size(config.size)  # Refuses a bad size before anything is written.
+    with output_folder(folder, SHARDS, paths, overwrite, (config, paths)) as work_folder:
+        footage, problems = _find_footage(paths, config)
+        require(footage, _summarise(problems))
+        result = fill_folder(footage, work_folder, config)
         problems += result.problems
         manifest = result.manifest
-        lost = _lost_by_replacing(folder, manifest, problems) if work != folder else None
-        if lost or not manifest.recordings:  # There is nothing that the same command could continue.
-            remove_files(work, [*SHARDS.own_files(work), SHARDS.marker])
-        require(result.usable, _first_of(problems))
-        require(not lost, f"{lost}; --overwrite would lose its shards in {folder}, so mend it or leave it out")
-        write_ingest_report(work / REPORT_NAME, manifest.recordings + result.unusable, problems)
+
+        is_replacing = work_folder != folder
+        loss = _lost_by_replacing(folder, manifest, problems) if is_replacing else None
+        if loss or not manifest.recordings:  # There is nothing that the same command could continue.
+            remove_files(work_folder, [*SHARDS.own_files(work_folder), SHARDS.marker])
+        require(result.usable_count, _summarise(problems))
+        require(not loss, f"{loss}; --overwrite would lose its shards in {folder}, so mend it or leave it out")
+
+        reported = manifest.recordings + result.unusable
+        write_ingest_report(work_folder / REPORT_NAME, reported, problems)
+
     for problem in problems:
         log.warning("skipped %s", problem)
-    dropped = sum(
-        (Counter(recording.frames_dropped) for recording in manifest.recordings + result.unusable), Counter[str]()
-    )
+    dropped: Counter[str] = Counter()
+    for recording in reported:
+        dropped += Counter(recording.frames_dropped)
     return {
         "out": str(folder),
         "report": str(folder / REPORT_NAME),
         "recordings": len(manifest.recordings),
-        "recordings_added": result.added,
+        "recordings_added": result.added_count,
         "frames_kept": sum(recording.frames_kept for recording in manifest.recordings),
         "frames_dropped": dict(dropped),
         "skipped": problems,
     }
 
 
-def _find(paths: Sequence[Path], config: IngestConfig) -> tuple[list[Footage], list[str]]:
+def _find_footage(paths: Sequence[Path], config: IngestConfig) -> tuple[list[Footage], list[str]]:
     """Return the recordings in `paths`, and a line for each source that has none."""
-    recordings: list[Footage] = []
+    footage: list[Footage] = []
     problems: list[str] = []
     listing = Listing()
     for path in paths:
         found = list(find_recordings(path, config.topic, listing))
         if not found:
             problems.append(f"{path}: holds no videos and no image sequences")
-        recordings += [item for item in found if isinstance(item, Footage)]
+        footage += [item for item in found if isinstance(item, Footage)]
         problems += [str(item) for item in found if isinstance(item, UserError)]
-    return recordings, problems
+    return footage, problems
 
 
 def _lost_by_replacing(folder: Path, replacement: Manifest, problems: Sequence[str]) -> str | None:
-    """Return the problem with a source that gave the shards in `folder` more than it gives now, if there is one."""
+    """Check whether `--overwrite` would lose footage, because a source that was ingested before is now broken.
+
+    Args:
+        folder: Holds the old shards.
+        replacement: The manifest of the new shards.
+        problems: A line for each source that gave nothing this time.
+
+    Returns:
+        The problem with the first such source, or None if there is none.
+    """
     # By the last part of the name, as the command may be run from another folder than before.
-    failed = {_file_name(problem.partition(": ")[0]): problem for problem in problems if ALREADY_THERE not in problem}
+    problem_by_name = {}
+    for problem in problems:
+        if ALREADY_THERE not in problem:
+            source, _, _ = problem.partition(": ")
+            problem_by_name[_file_name(source)] = problem
     for recording in replacement.recordings:
-        if damaged := recording.frames_dropped.get("damaged"):
-            failed.setdefault(_file_name(recording.name), f"{recording.name}: has {damaged} damaged frames")
-    if not failed:
+        damaged = recording.frames_dropped.get("damaged")
+        if damaged:
+            problem_by_name.setdefault(_file_name(recording.name), f"{recording.name}: has {damaged} damaged frames")
+    if not problem_by_name:
         return None
-    unchanged = {recording.id for recording in replacement.recordings}
+
+    unchanged_ids = {recording.id for recording in replacement.recordings}
     for old in Manifest.read(folder).recordings:
-        names = [_file_name(old.name), *Path(old.name).parts]
-        if old.id not in unchanged and (problem := next(filter(None, map(failed.get, names)), None)):
-            return problem
+        if old.id in unchanged_ids:
+            continue
+        # The problem may be with the recording's own file, or with a folder that held it.
+        for name in [_file_name(old.name), *Path(old.name).parts]:
+            if name in problem_by_name:
+                return problem_by_name[name]
     return None
 
 
 def _file_name(source: str) -> str:
-    """Return the last part of a recording's name, without a bag's topic."""
-    return Path(source.partition(":/")[0]).name
+    """Return the last part of a recording's name, without a bag's topic.
+
+    Example:
+        >>> _file_name("drives/monday.bag:/camera/image_raw")
+        'monday.bag'
+    """
+    path, _, _ = source.partition(":/")
+    return Path(path).name
 
 
-def _first_of(problems: list[str]) -> str:
-    return "".join(problems[:1]) + (
-        f" ({len(problems) - 1} more sources gave nothing either)" if len(problems) > 1 else ""
-    )
+def _summarise(problems: list[str]) -> str:
+    """Return one line for an error: the first of `problems`, and how many more there are."""
+    if not problems:
+        return ""
+    if len(problems) == 1:
+        return problems[0]
+    return f"{problems[0]} ({len(problems) - 1} more sources gave nothing either)"

@@ -1,4 +1,4 @@
-"""Running a trained policy, from PyTorch weights or from ONNX."""
+"""Loads a trained policy to run on raw camera frames, and runs it with PyTorch unless it is an ONNX file."""
 
 from collections.abc import Sequence
 
@@ -18,35 +18,49 @@ from ppgeo.runtime.runner import Observation, PolicyRunner
 
 
 class TorchRunner(PolicyRunner):
-    """Runs in float32, so that what is predicted here is what the exported file does on the vehicle."""
+    """A policy that PyTorch runs, on a GPU if there is one.
+
+    It runs in float32, so that what is predicted here is what the exported file does on the vehicle.
+    """
 
     def __init__(self, policy: Policy) -> None:
-        self.device, self.spec = default_device(), policy.spec
+        self.device = default_device()
+        self.spec = policy.spec
         # Early fusion adds to the first convolution's output, which folding would move behind its BatchNorm.
-        self.policy = channels_last(
-            policy.eval() if policy.fusion.inside_encoder else fold_batch_norm(policy), self.device
-        )
+        policy = policy.eval() if policy.fusion.inside_encoder else fold_batch_norm(policy)
+        self.policy = channels_last(policy, self.device)
 
     @torch.no_grad()
     def run(self, observations: Sequence[Observation]) -> Array:
-        results, self.memory = self.policy.forward(*self.inputs(observations), self.memory)
+        """Return the values of `spec.results` (N, R) for the next N frames of a drive."""
+        images, state, depth = self.inputs(observations)
+        results, self.hidden_state = self.policy.forward(images, state, depth, self.hidden_state)
         return results.cpu().numpy()
 
     def inputs(self, observations: Sequence[Observation]) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The images, state and depth that `Policy` takes."""
-
-        def stack(arrays: list[Array]) -> Tensor:
-            return torch.as_tensor(np.stack(arrays), device=self.device)
-
+        """Crop, resize and stack raw observations into the images, state and depth that `Policy.forward` takes."""
         framing = self.spec.framing
-        images = to_float(stack([framing.apply(moment.image) for moment in observations]))
-        depth = (
-            stack([frame_reading(framing, moment.depth) for moment in observations]) if self.spec.sensor_size else None
-        )
-        return images, stack([moment.state for moment in observations]), depth
+        images = self._stack([framing.apply(observation.image) for observation in observations])
+        state = self._stack([observation.state for observation in observations])
+        depth = None
+        if self.spec.sensor_size:
+            depth = self._stack([frame_reading(framing, observation.depth) for observation in observations])
+        return to_float(images), state, depth
+
+    def _stack(self, arrays: list[Array]) -> Tensor:
+        return torch.as_tensor(np.stack(arrays), device=self.device)
 
 
 def load_policy(source: StrPath) -> PolicyRunner:
-    """From a fine-tuning run, or a `.safetensors` or `.onnx` export. It has `reset()` and `act(frame)`."""
+    """Load a trained policy.
+
+    Args:
+        source: The folder of a fine-tuning run, or a policy that was exported as `.safetensors` or `.onnx`.
+
+    Returns:
+        A runner. Call its `reset()` before each drive, and its `act(frame)` for each camera frame.
+    """
     path = existing_path(source)
-    return OnnxRunner(path) if path.suffix.lower() == ".onnx" else TorchRunner(Policy.from_model(read_model(path)))
+    if path.suffix.lower() == ".onnx":
+        return OnnxRunner(path)
+    return TorchRunner(Policy.from_model(read_model(path)))

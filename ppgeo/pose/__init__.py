@@ -1,1 +1,1 @@
-"""Rigid motion, the camera model, and the networks that predict motion."""
+"""The camera's motion: rigid transforms, projection, the networks that predict motion, and odometry."""

@@ -1,102 +1,106 @@
-"""The pinhole camera on tensors.
+"""The pinhole camera on tensors: reproject points between views, and sample images at them.
 
-A camera (..., 4) is fx, fy, cx, cy and a point is x, y, all as shares of the image's width and
-height. The image spans 0..1 from edge to edge, so pixel i has its centre at (i + 0.5) / n.
+A camera (..., 4) is fx, fy, cx, cy and a point is x, y, all as fractions of the image's width and height.
+The image spans 0..1 from edge to edge, so pixel i of n has its centre at (i + 0.5) / n.
 """
 
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from ppgeo.pose.rigid import to_matrix
 
-NEAREST = 1e-3
+MIN_DEPTH_RATIO = 1e-3
+"""A point's depth in the source view is clamped to this fraction of its depth in the target view."""
 
 
 def pixel_centres(size: Sequence[int], device: torch.device) -> tuple[Tensor, Tensor]:
-    """x (1, W) and y (H, 1)."""
-    y, x = ((torch.arange(count, device=device) + 0.5) / count for count in size)
+    """Return the coordinates x (1, W) and y (H, 1) of the pixel centres of an image of `size` (H, W).
+
+    Example:
+        >>> x, y = pixel_centres((1, 2), torch.device("cpu"))
+        >>> x.tolist(), y.tolist()
+        ([[0.25, 0.75]], [[0.5]])
+    """
+    height, width = size
+    x = (torch.arange(width, device=device) + 0.5) / width
+    y = (torch.arange(height, device=device) + 0.5) / height
     return x[None], y[:, None]
 
 
 def reproject(
     x: Tensor, y: Tensor, inverse_depth: Tensor, source_from_target: Tensor, camera: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Where target points appear in the source view.
+    """Return where points of the target view appear in the source view.
 
-    `source_from_target` is (..., 6) and `camera` (..., 4). `x`, `y` and `inverse_depth` broadcast
-    to (..., A, B), as do the results. Points behind the source camera land far outside its image.
+    Args:
+        x: The points' horizontal positions in the target view, broadcastable to (..., A, B).
+        y: Their vertical positions, likewise.
+        inverse_depth: Their inverse depth in the target view, likewise.
+        source_from_target: The motion between the views, shape (..., 6).
+        camera: The camera of both views, shape (..., 4).
+
+    Returns:
+        x and y in the source view, shape (..., A, B). Points behind the source camera land far outside its image.
     """
     fx, fy, cx, cy = camera[..., None, None, :].unbind(-1)
-    ray_x, ray_y = (x - cx) / fx, (y - cy) / fy
-    # Dividing the point by its depth leaves the projection as it is, and keeps infinity finite.
-    moved_x, moved_y, moved_z = (
-        torch.addcmul(row[..., 0] * ray_x + (row[..., 1] * ray_y + row[..., 2]), row[..., 3], inverse_depth)
-        for row in to_matrix(source_from_target)[..., None, None, :, :].unbind(-2)
-    )
-    nearness = moved_z.clamp(min=NEAREST).reciprocal()
-    return torch.addcmul(cx, fx, moved_x * nearness), torch.addcmul(cy, fy, moved_y * nearness)
+    ray_x = (x - cx) / fx
+    ray_y = (y - cy) / fy
+
+    def transform(row: Tensor) -> Tensor:
+        """Apply one row of [R | t] to (ray_x, ray_y, 1, inverse_depth), which is the point divided by its depth."""
+        rotated = row[..., 0] * ray_x + (row[..., 1] * ray_y + row[..., 2])
+        return torch.addcmul(rotated, row[..., 3], inverse_depth)
+
+    # Dividing a point by its depth leaves its projection as it is, and keeps points at infinity finite.
+    rows = to_matrix(source_from_target)[..., None, None, :, :].unbind(-2)
+    moved_x, moved_y, moved_z = map(transform, rows)
+    inverse_z = moved_z.clamp(min=MIN_DEPTH_RATIO).reciprocal()
+    source_x = torch.addcmul(cx, fx, moved_x * inverse_z)
+    source_y = torch.addcmul(cy, fy, moved_y * inverse_z)
+    return source_x, source_y
 
 
 def sample(images: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """Bilinear values (B, C, A, N) of `images` (B, C, H, W) at points (B, A, N); the border continues outwards."""
+    """Sample images bilinearly. A point outside an image takes the value of the nearest border pixel.
+
+    Args:
+        images: Shape (B, C, H, W).
+        x: Horizontal positions in 0..1, shape (B, A, N).
+        y: Vertical positions in 0..1, shape (B, A, N).
+
+    Returns:
+        The values at those points, shape (B, C, A, N).
+    """
     grid = torch.stack([x, y], -1) * 2 - 1
     return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def mirror_camera(camera: Tensor) -> Tensor:
+    """Return the camera (..., 4) of horizontally flipped frames."""
     fx, fy, cx, cy = camera.unbind(-1)
     return torch.stack([fx, fy, 1 - cx, cy], -1)
 
 
 def view_units(camera: Tensor, size: Sequence[int]) -> Tensor:
-    """Factors (..., 6) from a motion to the shift it causes in the image, in image widths.
+    """Return the factors (..., 6) that convert a motion to "view units": the shift it causes, in image widths.
 
     A network sees how far the picture moves, not the lens that made it move. Predicting in these
     units lets one network serve many cameras, and lets the focal length be learnt beside it.
+
+    Args:
+        camera: Shape (..., 4).
+        size: The image's height and width in pixels.
+
+    Example:
+        >>> view_units(torch.tensor([0.5, 1.0, 0.5, 0.5]), (64, 128)).tolist()
+        [0.5, 0.5, 1.0, 0.5, 0.5, 1.0]
     """
-    across, down = camera[..., 0], camera[..., 1] * size[0] / size[1]
-    one = torch.ones_like(across)
-    return torch.stack([down, across, one, across, down, one], -1)
-
-
-class RecordingCameras(nn.Module):
-    """One camera for each recording: ingest's estimate, with a zoom that is learnt unless it was measured."""
-
-    lens: Tensor
-    start: Tensor
-    learnable: Tensor
-    SPEED = 20.0
-    """Adam moves a weight by about the learning rate a step, which is too slow for a logarithm."""
-
-    def __init__(self, lens: Sequence[int], start: Sequence[float], learnable: Sequence[bool]) -> None:
-        """For each recording: which lens it shares with others, its first zoom, and whether that may change."""
-        super().__init__()
-        self.log_zoom = nn.Parameter(torch.zeros(max(lens) + 1))
-        for name, values in (("lens", lens), ("start", start), ("learnable", learnable)):
-            self.register_buffer(name, torch.tensor(values), persistent=False)
-
-    def zoom(self) -> Tensor:
-        return self.start * (self.SPEED * self.log_zoom[self.lens] * self.learnable).clamp(-1.2, 1.2).exp()
-
-    def forward(self, ingested: Tensor, recording: Tensor) -> Tensor:
-        """Cameras (B, 4) from the `ingested` ones (B, 4) of `recording` (B,)."""
-        return torch.cat([ingested[:, :2] * self.zoom()[recording, None], ingested[:, 2:]], 1)
-
-
-class IntrinsicsNet(nn.Module):
-    """PPGeo's camera, predicted from the pose network's features."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.focal, self.centre = (nn.Sequential(nn.Linear(width, 256), nn.ReLU(), nn.Linear(256, 2)) for _ in range(2))
-
-    def forward(self, features: Tensor, size: Sequence[int]) -> Tensor:
-        """Feature maps (B, C, h, w) of frames of `size` to cameras (B, 4)."""
-        pooled = features.mean((2, 3))
-        cx, cy = self.centre(pooled).float().sigmoid().unbind(-1)
-        # The published centre counts from the middle of the first pixel.
-        centre = torch.stack([cx + 0.5 / size[1], cy + 0.5 / size[0]], -1)
-        return torch.cat([functional.softplus(self.focal(pooled).float()), centre], -1)
+    height, width = size
+    fx = camera[..., 0]
+    fy_in_widths = camera[..., 1] * height / width
+    one = torch.ones_like(fx)
+    # Pitch (rx) and ty shift the picture vertically; yaw (ry) and tx shift it horizontally.
+    return torch.stack([fy_in_widths, fx, one, fx, fy_in_widths, one], -1)

@@ -1,4 +1,4 @@
-"""The two ways to pretrain. They share all code and differ only in these values."""
+"""The two ways to pretrain, "guided" and "paper". They run the same code, and differ only in these values."""
 
 from dataclasses import dataclass, replace
 
@@ -7,33 +7,44 @@ from ppgeo.pretrain.config import PretrainConfig
 
 @dataclass(frozen=True)
 class Recipe:
+    """The losses, augmentations and learning rates of both stages."""
+
     prior: bool
-    """Start from a straight drive, with one camera for each recording; else predict the camera from the frames."""
+    """Build the guided networks, which start from a straight drive and learn one camera for each recording.
+    Otherwise build the published ones, which predict the camera from the frames."""
     scales: int
-    """Depth scales in stage 1's photometric loss."""
-    motion_clip: int
-    """Frames in a stage-2 sample: the target, the next frame and, if 3, the previous one."""
+    """How many resolutions of depth enter stage 1's photometric loss."""
+    motion_clip_length: int
+    """Frames in a stage-2 clip: the target, the next frame and, if 3, the previous one."""
     track_weight: float
+    """The weight of the corner tracks' reprojection error, in both stages."""
     solved_weight: float
-    """Of regressing the motion solved from tracks. Above zero, that motion also drives the warp."""
+    """The weight of the pose network's error against the motion solved from tracks, in stage 1.
+    Above zero, the solved motion also drives the warp."""
     ground_weight: float
+    """The weight of the loss that keeps objects standing on the road, in stage 1."""
     imitation_weight: float
+    """The weight of the encoder's error against stage 1's motion, in stage 2."""
     bends: bool
-    """Bend the road in stage 2's frames."""
+    """Augment stage 2's frames by curving the road left or right."""
     flips: bool
+    """Flip half of the clips horizontally, in both stages."""
     jitter: bool
-    """Show stage 2 its frame as from a slightly different mount."""
+    """Zoom and shift stage 2's frames, as if the camera were mounted slightly differently."""
     geometry_lr: float
+    """The peak learning rate of stage 1."""
     motion_lr: float
+    """The peak learning rate of stage 2."""
     cyclic: bool
+    """Use the published triangular learning-rate schedule, instead of one warm-up and one decay."""
     averaged: bool
-    """Stage 2 gives a running average of its weights."""
+    """Make stage 2's result a running average of its weights."""
 
 
 GUIDED = Recipe(
     prior=True,
     scales=1,
-    motion_clip=2,
+    motion_clip_length=2,
     track_weight=0.05,
     solved_weight=10.0,
     ground_weight=0.2,
@@ -46,10 +57,11 @@ GUIDED = Recipe(
     cyclic=False,
     averaged=True,
 )
+"""The default, which also learns from corner tracks and from how vehicles move."""
 PAPER = Recipe(
     prior=False,
     scales=4,
-    motion_clip=3,
+    motion_clip_length=3,
     track_weight=0.0,
     solved_weight=0.0,
     ground_weight=0.0,
@@ -62,6 +74,7 @@ PAPER = Recipe(
     cyclic=True,
     averaged=False,
 )
+"""The published networks and objective (Wu et al., ICLR 2023)."""
 _INGREDIENT_FIELDS = {
     "tracks": "track_weight",
     "solved-motion": "solved_weight",
@@ -70,8 +83,18 @@ _INGREDIENT_FIELDS = {
     "imitation": "imitation_weight",
     "bends": "bends",
 }
+"""The field of `Recipe` that each value of `--without` turns off."""
 
 
 def recipe_for(config: PretrainConfig) -> Recipe:
+    """Return the recipe that `config` names, with each ingredient in `config.without` set as in the paper recipe.
+
+    Example:
+        >>> recipe = recipe_for(PretrainConfig(without=("ground",)))
+        >>> recipe.ground_weight, recipe.track_weight
+        (0.0, 0.05)
+    """
+    recipe = GUIDED if config.recipe == "guided" else PAPER
     fields = [_INGREDIENT_FIELDS[ingredient] for ingredient in config.without]
-    return replace(GUIDED if config.recipe == "guided" else PAPER, **{name: getattr(PAPER, name) for name in fields})
+    paper_values = {field: getattr(PAPER, field) for field in fields}
+    return replace(recipe, **paper_values)

@@ -1,4 +1,8 @@
-"""Runs the two stages through the training loop."""
+"""The work of `ppgeo pretrain`: run stage 1 ("geometry") and stage 2 ("motion") through the training loop.
+
+Each stage has a subfolder of the run folder, and continues from its checkpoint there. The stage-1 model that stage 2
+learns from is called its teacher.
+"""
 
 import logging
 from collections.abc import Callable
@@ -22,12 +26,13 @@ from ppgeo.imaging import images
 from ppgeo.pose.network import MotionNet
 from ppgeo.pretrain.config import PretrainConfig
 from ppgeo.pretrain.data import StageData, stage_data
-from ppgeo.pretrain.health import MIN_STEPS_TO_JUDGE, find_encoder_faults, find_faults, find_teacher_faults
-from ppgeo.pretrain.initialise import Start, steps_trained, stored_geometry
+from ppgeo.pretrain.health import MIN_STEPS_TO_JUDGE, find_encoder_faults, find_geometry_faults, find_teacher_faults
+from ppgeo.pretrain.initialise import Initialiser, steps_trained, stored_geometry
+from ppgeo.pretrain.losses.clip import target_of
 from ppgeo.pretrain.recipes import recipe_for
 from ppgeo.pretrain.tasks.geometry import GeometryTask
 from ppgeo.pretrain.tasks.motion import MotionTask
-from ppgeo.pretrain.tasks.networks import Geometry
+from ppgeo.pretrain.tasks.networks import GeometryModel
 from ppgeo.pretrain.tasks.teacher import Teacher
 from ppgeo.training.checkpoint import LAST_NAME, State, read_state
 from ppgeo.training.loop import train
@@ -39,141 +44,199 @@ from ppgeo.viz.curves import save_curves
 from ppgeo.viz.depth import beside_depth
 
 log = logging.getLogger(__name__)
-FITTING_SHARE = 0.25
-"""Of a warm start, the part in which only what the file lacked is trained."""
-WARM_RATE_FACTOR = 0.3
+
+FITTING_FRACTION = 0.25
+"""The fraction of a warm start in which only the parts that the file lacked are trained."""
+WARM_START_LR_FACTOR = 0.3
+"""The rest of a warm start trains at this fraction of the recipe's learning rate."""
+PLOTTED_METRICS = ("loss", "photometric_ratio", "track_error_px")
+"""The curves in each stage's `curves.png`."""
+PREVIEW_FRAMES = 4
+"""The validation frames in stage 1's `depth.png`."""
+_CHANGEABLE_OPTIONS = ("checkpoint_every", "stage", "trust_teacher", "cache_gb")
+"""Options that do not affect what a stage learns, and so may change when a run is continued."""
 
 
 @checked
 def run_pretraining(
     shards: StrPath, out: StrPath, config: PretrainConfig = PretrainConfig(), overwrite: bool = False
 ) -> serialization.Json:
-    """Pretrains on a shards folder or URL into the run folder `out`, or continues it. Returns each stage's figures."""
+    """Pretrain on ingested footage, or continue an interrupted run.
+
+    Args:
+        shards: The folder that `ingest` wrote, or its URL.
+        out: The run folder.
+        config: The settings. A run only continues with those that it was started with.
+        overwrite: Replace the run in `out`, instead of continuing it.
+
+    Returns:
+        Under the name of each stage that ran, its length, speed, best validation metrics and health.
+        Also the `run` folder, and the number of `damaged_frames` that were skipped.
+    """
     folder = Path(out)
     run = _Run(Shards(shards, config.cache_gb), folder, config)
     stages = ["geometry", "motion"] if config.stage == "both" else [config.stage]
     if stages == ["motion"]:
-        run.teacher_file()
-    settings = asdict(config) | {"shards": run.shards.fingerprint(), "without": sorted(config.without)}
-    del settings["checkpoint_every"], settings["stage"], settings["trust_teacher"], settings["cache_gb"]
-    by_stage = {"geometry": {key: value for key, value in settings.items() if key != "encoder"}, "motion": settings}
+        run.teacher_file()  # Without a teacher, fail before the run folder is touched.
+    settings = {stage: _stage_settings(stage, config, run.shards) for stage in stages}
     result: serialization.Json = {"run": str(out)}
-    with open_run_folder(
-        folder, {stage: by_stage[stage] for stage in stages}, [shards, config.init], overwrite
-    ) as work:
-        run.folder = work
+    with open_run_folder(folder, settings, [shards, config.init], overwrite) as work_folder:
+        run.folder = work_folder
         if "geometry" in stages:
-            run.teacher_folder = work
-        if stages == ["geometry", "motion"] and not read_state(work / "motion"):
-            run.start.encoder()  # A failed download must not come after hours of stage 1.
-        if work != folder:
-            log.info("%s: keeps its content until the new run in %s is complete", folder, work)
+            run.teacher_folder = work_folder
+        if config.stage == "both" and not read_state(work_folder / "motion"):
+            run.initialiser.encoder()  # A failed download must not come after hours of stage 1.
+        if work_folder != folder:
+            log.info("%s: keeps its content until the new run in %s is complete", folder, work_folder)
         for stage in stages:
             torch.manual_seed(config.seed)
-            result[stage] = run.geometry() if stage == "geometry" else run.motion()
+            result[stage] = run.train_geometry() if stage == "geometry" else run.train_motion()
     return result | {"damaged_frames": run.shards.damaged_frames}
 
 
+def _stage_settings(stage: str, config: PretrainConfig, shards: Shards) -> serialization.Json:
+    """Return the settings that must stay the same for `stage` to continue from its checkpoint."""
+    settings = asdict(config) | {"shards": shards.fingerprint(), "without": sorted(config.without)}
+    for option in _CHANGEABLE_OPTIONS:
+        del settings[option]
+    if stage == "geometry":
+        del settings["encoder"]
+    return settings
+
+
 class _Run:
+    """One pretraining run: what its two stages have in common, and a method to train each."""
+
     def __init__(self, shards: Shards, folder: Path, config: PretrainConfig) -> None:
-        self.shards, self.folder, self.config, self.recipe = shards, folder, config, recipe_for(config)
+        self.shards = shards
+        self.folder = folder
         self.teacher_folder = folder
-        """The run that holds stage 1. It is not `folder` while stage 2 alone is being replaced."""
-        self.start = Start(config, shards.recordings)
+        """The run folder that holds stage 1. It differs from `folder` while stage 2 alone is being replaced."""
+        self.config = config
+        self.recipe = recipe_for(config)
+        self.initialiser = Initialiser(config, shards.recordings)
         self.geometry_data = stage_data("geometry", shards, config, self.recipe)
 
-    def geometry(self) -> serialization.Json:
-        data, warm = self.geometry_data, self.start.geometry_file
-        model, missing = self.start.geometry(self.recipe)
-        task = self._geometry_task(model, steps_trained(warm) if warm else 0)
-        if warm:
+    def train_geometry(self) -> serialization.Json:
+        """Train stage 1, and return its summary."""
+        data = self.geometry_data
+        warm_start_file = self.initialiser.geometry_file
+        model, missing_parts = self.initialiser.geometry(self.recipe)
+        earlier_steps = steps_trained(warm_start_file) if warm_start_file else 0
+        task = self._geometry_task(model, earlier_steps)
+        if warm_start_file:
             plan = replace(data.plan, validate_first=True)
-            if missing:
-                log.info("%s: has no %s; fitting that first", warm.path, " and no ".join(missing))
-                self._fit(task, list(missing.values()), replace(data, plan=plan.shortened(FITTING_SHARE)))
-                plan = plan.shortened(1 - FITTING_SHARE)
-            data = replace(
-                data,
-                plan=replace(plan, learning_rate=self.config.learning_rate or WARM_RATE_FACTOR * plan.learning_rate),
-            )
+            if missing_parts:
+                log.info("%s: has no %s; fitting that first", warm_start_file.path, " and no ".join(missing_parts))
+                fitting_data = replace(data, plan=plan.shortened(FITTING_FRACTION))
+                self._fit_parts(task, list(missing_parts.values()), fitting_data)
+                plan = plan.shortened(1 - FITTING_FRACTION)
+            lr = self.config.learning_rate or WARM_START_LR_FACTOR * plan.learning_rate
+            data = replace(data, plan=replace(plan, learning_rate=lr))
 
-        draw = partial(self._draw_depth, model, data.validation)
-        return self._train("geometry", task, data, find_faults, draw, task.earlier_steps)
+        save_preview = partial(self._save_depth_preview, model, data.validation)
+        return self._train_stage("geometry", task, data, find_geometry_faults, save_preview, earlier_steps)
 
-    def motion(self) -> serialization.Json:
-        recipe, shards, file = self.recipe, self.shards, self.teacher_file()
-        geometry = stored_geometry(file, shards.recordings)
-        if not (self.config.trust_teacher or (self.folder / "motion" / LAST_NAME).exists()):
-            self._examine(geometry, file)
-        model = MotionNet(self.start.encoder(), recipe.prior)
-        model.encoder.recordings = geometry.describe(shards.recordings)["recordings"]
-        gap = float(np.median([recording.gap for recording in shards.recordings]))
-        teacher = Teacher(geometry, shards.manifest.size, recipe.motion_clip, self.config.cache_gb, self.folder)
-        del file, geometry  # The teacher has a smaller copy.
-        task = MotionTask(model, teacher, recipe, gap, self.config.grayscale)
-        return self._train("motion", task, stage_data("motion", shards, self.config, recipe), find_encoder_faults)
+    def train_motion(self) -> serialization.Json:
+        """Train stage 2, and return its summary."""
+        recipe = self.recipe
+        recordings = self.shards.recordings
+        file = self.teacher_file()
+        geometry = stored_geometry(file, recordings)
+        is_continuing = (self.folder / "motion" / LAST_NAME).exists()
+        if not self.config.trust_teacher and not is_continuing:
+            self._require_healthy_teacher(geometry, file)
+
+        model = MotionNet(self.initialiser.encoder(), guided=recipe.prior)
+        model.encoder.recordings = geometry.describe(recordings)["recordings"]
+        typical_gap = float(np.median([recording.gap for recording in recordings]))
+        frame_size = self.shards.manifest.size
+        teacher = Teacher(geometry, frame_size, recipe.motion_clip_length, self.config.cache_gb, self.folder)
+        del file, geometry  # Frees their memory: the teacher has a smaller copy.
+        task = MotionTask(model, teacher, recipe, typical_gap, self.config.grayscale)
+        data = stage_data("motion", self.shards, self.config, recipe)
+        return self._train_stage("motion", task, data, find_encoder_faults)
 
     def teacher_file(self) -> serialization.TensorFile:
-        if state := read_state(self.teacher_folder / "geometry"):
+        """Return the stage-1 model that stage 2 learns from: this run's own, or else the one in `--init`."""
+        state = read_state(self.teacher_folder / "geometry")
+        if state:
             require(state.finished, f"{self.folder}: its geometry stage is not finished; continue that first")
             return read_model(self.teacher_folder, "geometry")
-        if self.start.geometry_file is None:
+        if self.initialiser.geometry_file is None:
             raise UserError(
                 f"{self.folder}: has no geometry stage to learn from; train that first, or name one with --init"
             )
-        return self.start.geometry_file
+        return self.initialiser.geometry_file
 
-    def _geometry_task(self, model: Geometry, earlier_steps: int) -> GeometryTask:
+    def _geometry_task(self, model: GeometryModel, earlier_steps: int = 0) -> GeometryTask:
         return GeometryTask(model, self.recipe, self.shards.recordings, self.config.grayscale, earlier_steps)
 
-    def _examine(self, teacher: Geometry, file: serialization.TensorFile) -> None:
-        own = read_state(self.teacher_folder / "geometry")
-        if max(steps_trained(file), own.step if own else 0) < MIN_STEPS_TO_JUDGE:
-            log.info("%s: was trained too briefly to judge as a teacher", file.path)
+    def _require_healthy_teacher(self, teacher: GeometryModel, file: serialization.TensorFile) -> None:
+        """Validate the teacher on this run's footage, and refuse it if it has faults that would mislead stage 2."""
+        state = read_state(self.teacher_folder / "geometry")
+        steps_in_this_run = state.step if state else 0
+        if max(steps_trained(file), steps_in_this_run) < MIN_STEPS_TO_JUDGE:
+            log.info("%s: was trained too briefly for health checks, so stage 2 learns from it unchecked", file.path)
             return
-        faults = find_teacher_faults(
-            validate(self._geometry_task(teacher, 0), self.geometry_data.validation, self.geometry_data.plan.batch_size)
+        data = self.geometry_data
+        metrics = validate(self._geometry_task(teacher), data.validation, data.plan.batch_size)
+        faults = find_teacher_faults(metrics)
+        require(
+            not faults,
+            f"{file.path}: is not good enough for stage 2 to learn from: {'; '.join(faults)}. "
+            "--trust-teacher uses it anyway",
         )
-        require(not faults, f"{file.path}: is no fit teacher: {'; '.join(faults)}. --trust-teacher uses it anyway")
 
-    def _fit(self, task: GeometryTask, parts: list[nn.Module], data: StageData) -> None:
-        """Trains `parts` with everything else held, BatchNorm statistics included, and keeps the best."""
-        model, folder = task.model, self.folder / "geometry" / "fitting"
-        new = {parameter for part in parts for parameter in part.parameters()}
-        held = [parameter for parameter in model.parameters() if parameter.requires_grad and parameter not in new]
-        encoders = [net.encoder for net in (model.depth, model.pose) if net not in parts]
-        for encoder in encoders:
+    def _fit_parts(self, task: GeometryTask, parts: list[nn.Module], data: StageData) -> None:
+        """Train `parts` with everything else frozen, BatchNorm statistics included, and keep the best weights."""
+        model = task.model
+        folder = self.folder / "geometry" / "fitting"
+        fitted = {parameter for part in parts for parameter in part.parameters()}
+        frozen = [parameter for parameter in model.parameters() if parameter.requires_grad and parameter not in fitted]
+        frozen_encoders = [network.encoder for network in (model.depth, model.pose) if network not in parts]
+        for encoder in frozen_encoders:
             encoder.freeze("frozen")
-        for parameter in held:
+        for parameter in frozen:
             parameter.requires_grad_(False)
+
         train(task, data.training, data.validation, data.plan, folder)
         model.load_state_dict(read_model(folder / serialization.BEST_NAME).tensors)
-        for encoder in encoders:
+
+        for encoder in frozen_encoders:
             encoder.freeze("unfrozen")
-        for parameter in held:
+        for parameter in frozen:
             parameter.requires_grad_(True)
 
-    def _train(
+    def _train_stage(
         self,
         stage: str,
         task: Task,
         data: StageData,
-        check: Callable[[dict[str, float]], list[str]],
-        draw: Callable[[], None] = lambda: None,
+        find_faults: Callable[[dict[str, float]], list[str]],
+        save_preview: Callable[[], None] | None = None,
         earlier_steps: int = 0,
     ) -> serialization.Json:
-        def report(state: State) -> None:
-            save_curves(
-                state.history, ("loss", "photometric_ratio", "track_error_px"), self.folder / stage / "curves.png"
-            )
-            draw()
-            for fault in check(state.history[-1]) if earlier_steps + state.step >= MIN_STEPS_TO_JUDGE else ():
-                log.warning("%s, step %d: %s", stage, state.step, fault)
+        """Run the training loop, with plots and health checks after each validation. Return the stage's summary."""
+        folder = self.folder / stage
+
+        def can_judge(state: State) -> bool:
+            return earlier_steps + state.step >= MIN_STEPS_TO_JUDGE
+
+        def after_validation(state: State) -> None:
+            save_curves(state.history, PLOTTED_METRICS, folder / "curves.png")
+            if save_preview:
+                save_preview()
+            if can_judge(state):
+                for fault in find_faults(state.history[-1]):
+                    log.warning("%s, step %d: %s", stage, state.step, fault)
 
         if not data.held_out:
             log.warning("%s: too little footage to hold any out; validating on training frames", self.shards.name)
-        state = train(task, data.training, data.validation, data.plan, self.folder / stage, report)
-        judged = earlier_steps + state.step >= MIN_STEPS_TO_JUDGE
+        state = train(task, data.training, data.validation, data.plan, folder, after_validation)
+        health = "too short to judge"
+        if can_judge(state):
+            health = "; ".join(find_faults(state.best)) or "ok"
         return {
             "steps": state.step,
             "seconds": round(state.seconds, 1),
@@ -181,14 +244,18 @@ class _Run:
             "skipped_steps": state.skipped,
             "validated_on": "held-out frames" if data.held_out else "training frames",
             "best": state.best,
-            "health": "; ".join(check(state.best)) or "ok" if judged else "too short to judge",
+            "health": health,
         }
 
     @torch.no_grad()
-    def _draw_depth(self, model: Geometry, validation: Samples) -> None:
-        batch = validation.read(np.linspace(0, validation.count - 1, 4).astype(np.int64))
-        frames = batch["frames"][:, 1]
-        disparity = model.depth(to_float(frames.to(start_accelerator().device)))[0]
-        depths = np.where(batch["mask"], to_depth(disparity)[:, 0].cpu().numpy(), np.nan)
+    def _save_depth_preview(self, model: GeometryModel, validation: Samples) -> None:
+        """Write `depth.png`: a few validation frames, each beside its predicted depth."""
+        indices = np.linspace(0, validation.count - 1, PREVIEW_FRAMES).astype(np.int64)
+        batch = validation.read(indices)
+        frames = target_of(batch["frames"])
+        inputs = to_float(frames.to(start_accelerator().device))
+        disparity = model.depth(inputs)[0]
+        depths = to_depth(disparity)[:, 0].cpu().numpy()
+        depths = np.where(batch["mask"], depths, np.nan)
         rows = [beside_depth(frame, depth) for frame, depth in zip(frames.numpy(), depths, strict=True)]
         images.save(self.folder / "geometry" / "depth.png", np.vstack(rows))

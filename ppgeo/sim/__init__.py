@@ -1,1 +1,1 @@
-"""Closed-loop driving: simulators, an expert's logs, reinforcement learning, and the figures of trials."""
+"""Closed-loop driving in a simulator: record an expert, score a policy, or train one by reinforcement learning."""

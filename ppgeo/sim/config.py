@@ -1,3 +1,5 @@
+"""The settings of `ppgeo collect`, `ppgeo drive` and `ppgeo rl`."""
+
 from pydantic.dataclasses import dataclass
 
 from ppgeo.core.errors import require, require_positive
@@ -6,11 +8,14 @@ from ppgeo.core.options import Config, SizeText
 
 @dataclass(frozen=True)
 class SimulatorConfig(Config):
+    """The settings that select a simulator and its roads."""
+
     env: str = "synthetic"
-    """synthetic, metadrive, or a Gymnasium id such as my_package:Town-v0."""
+    """The simulator: synthetic (built in), metadrive, or a Gymnasium id such as my_package:Town-v0."""
     env_options: tuple[str, ...] = ()
     """KEY=VALUE arguments for the environment, such as traffic=0.1."""
     seed: int = 0
+    """The random seed, which also selects the roads."""
 
     def __post_init__(self) -> None:
         require(self.seed >= 0, f"--seed {self.seed}: must not be negative")
@@ -18,10 +23,13 @@ class SimulatorConfig(Config):
 
 @dataclass(frozen=True)
 class CollectConfig(SimulatorConfig):
+    """The settings for recording the simulator's expert driver."""
+
     episodes: int = 10
-    """Drives, each on another road."""
+    """The number of drives to record, each on a different road."""
     disturbance: float = 0.12
-    """The deviation of the noise on the steering, as a share of full lock. The labels are free of it."""
+    """The standard deviation of noise on the steering, as a fraction of full lock. It makes the vehicle drift, so that
+    the logs show how to recover. The labels do not include it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,22 +39,24 @@ class CollectConfig(SimulatorConfig):
 
 @dataclass(frozen=True)
 class DriveConfig(SimulatorConfig):
+    """The settings for scoring a policy in a simulator."""
+
     episodes: int = 20
-    """Drives, each on a road that collect and rl never use."""
+    """The number of drives, each on a road that collect and rl never use."""
     camera_shift: float = 0.0
     """Metres to move the camera to the right."""
     camera_tilt: float = 0.0
     """Degrees to turn the camera down."""
     brightness: float = 1.0
-    """A factor on the picture."""
+    """A factor on the camera's pixel values; below 1 darkens the image."""
     smoothing: float = 0.0
-    """The share of the last steering command that stays in the next."""
+    """The fraction of the previous steering command that is kept in the next; 0 means no smoothing."""
     speed_multiplier: float = 1.0
-    """A factor on the policy's speed, or else on its throttle."""
+    """A factor on the policy's speed, or on its throttle if it predicts no speed."""
     speed: float = 8.0
-    """In m/s, for a policy that only steers."""
+    """The speed to hold, in m/s, for a policy that only steers."""
     steering_scale: float = 1.0
-    """Shares of full lock for each unit of the policy's steering, if it learnt from another vehicle."""
+    """The fraction of full lock per unit of the policy's steering, for a policy trained on another vehicle's logs."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,26 +68,32 @@ class DriveConfig(SimulatorConfig):
 
 @dataclass(frozen=True)
 class RlConfig(SimulatorConfig):
+    """The settings for reinforcement learning with PPO."""
+
     steps: int | None = None
-    """Steps in the simulator. Default: 200,000."""
+    """The number of simulator steps to train for. Default: 200,000."""
     minutes: float | None = None
     """Training time, in place of --steps."""
     envs: int | None = None
-    """Simulators side by side. Default: three synthetic roads, or one of any other."""
+    """The number of simulators to run in parallel. Default: 3 for the synthetic one, 1 for any other."""
     gray: bool = False
-    """Use a one-channel encoder."""
+    """Use grayscale images, with a one-channel encoder."""
     size: SizeText | None = None
     """HEIGHTxWIDTH of the network's input. Default: the encoder's, or 64x128."""
     rollout: int = 3072
-    """Steps between updates."""
+    """The number of simulator steps to collect between updates of the policy."""
     batch_size: int = 256
+    """The number of simulator steps in each minibatch."""
     epochs: int = 3
     """Passes over each rollout."""
     learning_rate: float = 4e-4
-    """It falls to zero, as both clip ranges do."""
+    """The initial learning rate. It falls linearly to zero, as do the clip ranges of the policy and the value."""
     clip_range: float = 0.2
+    """PPO's initial limit on the relative change of an action's probability in one update."""
     entropy_weight: float = 0.01
+    """The weight of the entropy bonus in the loss. More encourages exploration."""
     discount: float = 0.99
+    """The factor by which a reward counts less for each step that it lies ahead (gamma)."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,9 +1,12 @@
-"""A policy at the wheel of a simulator, with a safety driver beside it."""
+"""Scores a policy in closed loop: it drives in a simulator, and so meets the consequences of its own mistakes.
 
-from collections import deque
+As in a trial on a real road, a safety driver (the simulator's expert) takes over when the vehicle leaves its lane, and
+hands control back near the lane's centre. Each takeover counts as an intervention.
+"""
+
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 
 import cv2
@@ -19,38 +22,23 @@ from ppgeo.datasets.footage.writer import write_video
 from ppgeo.imaging.arrays import Array, Image
 from ppgeo.imaging.images import resize
 from ppgeo.sim.config import DriveConfig
+from ppgeo.sim.episode import Episode, Step, episode_metrics
 from ppgeo.sim.pilots import Pilot
-from ppgeo.sim.simulator import Simulator, unseen_seed
-from ppgeo.trials.lap import Lap, onsets
-from ppgeo.trials.metrics import lap_metrics
+from ppgeo.sim.simulator import Info, Simulator, evaluation_seed
 from ppgeo.viz.arrows import draw_command
 
-HAND_BACK_OFFSET, MIN_TAKEOVER_SECONDS = 0.3, 2.0
+HAND_BACK_OFFSET = 0.3
+"""The distance from the lane's centre, in metres, within which the safety driver hands control back."""
+MIN_TAKEOVER_SECONDS = 2.0
+"""The shortest time for which the safety driver keeps control."""
 VIDEO_WIDTH = 512
-_COLUMNS = ("time", "x", "y", "speed", "autonomous", "intervention", "collision", "lane_offset", "steering")
-
-
-@dataclass
-class _Episode:
-    rows: list[tuple[float, ...]] = field(default_factory=list)
-    arrived: bool = False
-
-    def column(self, name: str) -> Array:
-        return np.array([row[_COLUMNS.index(name)] for row in self.rows])
-
-    def lap(self) -> Lap:
-        times, never = self.column("time"), np.zeros(len(self.rows), bool)
-        autonomous, intervention = (self.column(name) > 0 for name in ("autonomous", "intervention"))
-        seconds, places = np.diff(times, append=times[-1]), np.column_stack([self.column("x"), self.column("y")])
-        events = {"interventions": onsets(intervention), "collisions": onsets(self.column("collision") > 0)}
-        return Lap("", seconds, seconds * self.column("speed"), places, None, autonomous, intervention, never, events)
-
-    def clean_metres(self) -> float:
-        """Before anything went wrong."""
-        return float(self.lap().metres[(self.column("intervention") + self.column("collision")).cumsum() == 0].sum())
-
-    def succeeded(self) -> bool:
-        return self.arrived and not (self.column("intervention").any() or self.column("collision").any())
+"""The width of the recorded video, in pixels."""
+_FULL_ARROW_STEERING = 0.5
+"""The fraction of full lock that the video shows as a fully turned arrow."""
+_FULL_ARROW_SPEED = 12
+"""The speed, in m/s, that the video shows as an arrow of full length."""
+_POLICY_COLOUR = (255, 110, 255)
+_SAFETY_DRIVER_COLOUR = (255, 70, 70)
 
 
 @checked
@@ -61,81 +49,128 @@ def drive(
     video: StrPath | None = None,
     overwrite: bool = False,
 ) -> Json:
-    """Scores `policy`, or the baseline `straight` or `expert`. `out` is a CSV for `trial`, and `video` an MP4."""
+    """Let a policy drive in a simulator, on roads that training never uses, and score it.
+
+    Args:
+        policy: The path of a policy, or the baseline `straight` or `expert`.
+        config: The simulator, the number of episodes, and changes to the camera and the commands.
+        out: A CSV file for every step, which `trial` can read.
+        video: An MP4 file for the camera's view, with the commands drawn on it.
+        overwrite: Replace `out` and `video` if they exist.
+
+    Returns:
+        The policy's name, the metrics that docs/simulation.md lists, and the settings.
+    """
     with ExitStack() as stack:
-        table = stack.enter_context(output_file(out, (".csv",), [policy], overwrite)) if out else None
-        film = stack.enter_context(output_file(video, (".mp4",), [policy], overwrite)) if video else None
-        return _drive(policy, config, table, film)
+        csv_path = stack.enter_context(output_file(out, (".csv",), [policy], overwrite)) if out else None
+        video_path = stack.enter_context(output_file(video, (".mp4",), [policy], overwrite)) if video else None
+        episodes = _run_episodes(Pilot(policy, config), config, video_path)
+        if csv_path:
+            _write_steps(csv_path, _model_name(policy, config), episodes)
+        return {"policy": str(policy), **episode_metrics(episodes), "settings": asdict(config)}
 
 
-def _drive(policy: StrPath, config: DriveConfig, table: Path | None, film: Path | None) -> Json:
-    pilot, episodes = Pilot(policy, config), [_Episode() for _ in range(config.episodes)]
+def _run_episodes(pilot: Pilot, config: DriveConfig, video_path: Path | None) -> list[Episode]:
+    episodes = [Episode() for _ in range(config.episodes)]
     with Simulator(config) as simulator:
         if pilot.runner:
             pilot.runner.check_shape(simulator.size, f"--env {config.env}: its camera")
-        pictures = (
-            frame
-            for number, episode in enumerate(progress(episodes, "drive", unit=" roads"))
-            for frame in _run(simulator, pilot, config, unseen_seed(config.seed, number), episode, bool(film))
-        )
-        if film:
-            write_video(film, (Frame(n / simulator.fps, picture) for n, picture in enumerate(pictures)))
+
+        def drive_all() -> Iterator[tuple[Image, Step]]:
+            for number, episode in enumerate(progress(episodes, "drive", unit=" roads")):
+                yield from _run_episode(simulator, pilot, config, evaluation_seed(config.seed, number), episode)
+
+        if video_path:
+            images = (_annotate(image, step) for image, step in drive_all())
+            write_video(video_path, (Frame(index / simulator.fps, image) for index, image in enumerate(images)))
         else:
-            deque(pictures, maxlen=0)  # Drives to the end.
-    changed = [
+            for _ in drive_all():
+                pass
+    return episodes
+
+
+def _run_episode(
+    simulator: Simulator, pilot: Pilot, config: DriveConfig, seed: int, episode: Episode
+) -> Iterator[tuple[Image, Step]]:
+    """Drive one road and record it in `episode`. Yield each step with the image that the pilot saw."""
+    wants_depth = bool(pilot.runner and pilot.runner.spec.sensor_size)
+    options = {"camera_shift": config.camera_shift, "camera_tilt": config.camera_tilt, "depth": wants_depth}
+    image, info = simulator.reset(seed=seed, options=options)
+    pilot.reset()
+    takeover_start = None
+    done = False
+    while True:
+        time = len(episode.steps) / simulator.fps
+        takeover_start = _update_takeover(takeover_start, time, info)
+        is_manual = takeover_start is not None
+        if config.brightness != 1:
+            image = cv2.convertScaleAbs(image, alpha=config.brightness)
+        # The pilot also runs during a takeover, so that its hidden state stays up to date.
+        action = pilot.action(simulator, image, info)
+        if is_manual:
+            action = info.get("expert", action)
+
+        step = _make_step(time, info, action, is_manual)
+        episode.steps.append(step)
+        yield image, step
+        if done or (is_manual and "expert" not in info):
+            episode.arrived = bool(info.get("success"))
+            return
+        image, _, terminated, truncated, info = simulator.step(action)
+        done = terminated or truncated
+
+
+def _update_takeover(takeover_start: float | None, time: float, info: Info) -> float | None:
+    """Return the time at which the current takeover began, or None if the pilot is to drive this step."""
+    if takeover_start is None:
+        return time if info.get("off_lane") else None
+    is_off_centre = abs(info.get("lane_offset", np.nan)) > HAND_BACK_OFFSET  # False if the offset is unknown.
+    if time - takeover_start >= MIN_TAKEOVER_SECONDS and not is_off_centre:
+        return None
+    return takeover_start
+
+
+def _make_step(time: float, info: Info, action: Array, is_manual: bool) -> Step:
+    x, y = info.get("position", (np.nan, np.nan))
+    return Step(
+        time=time,
+        x=float(x),
+        y=float(y),
+        speed=float(info["speed"]),
+        autonomous=int(not is_manual),
+        intervention=int(is_manual),
+        collision=int(bool(info.get("collision"))),
+        lane_offset=float(info.get("lane_offset", np.nan)),
+        steering=float(action[0]),
+    )
+
+
+def _annotate(image: Image, step: Step) -> Image:
+    """Return a copy of `image` at the video's size, which shows who drives, the steering and the speed."""
+    height = round(VIDEO_WIDTH * image.shape[0] / image.shape[1])
+    canvas = np.array(resize(image, (height, VIDEO_WIDTH)))
+    driver = "SAFETY DRIVER" if step.intervention else "policy"
+    colour = _SAFETY_DRIVER_COLOUR if step.intervention else _POLICY_COLOUR
+    caption = f"{driver}  {step.speed:.1f} m/s"
+    draw_command(canvas, step.steering / _FULL_ARROW_STEERING, step.speed / _FULL_ARROW_SPEED, colour, caption, 0)
+    return canvas
+
+
+def _model_name(policy: StrPath, config: DriveConfig) -> str:
+    """Return the policy's name with the settings that differ from the defaults, so that `trial` keeps variants apart.
+
+    Example:
+        >>> _model_name("expert", DriveConfig(episodes=3, smoothing=0.5))
+        'expert, smoothing 0.5'
+    """
+    changed_settings = [
         f"{key} {value}"
         for key, value in asdict(config).items()
         if value != getattr(DriveConfig, key) and key not in ("episodes", "seed")
     ]
-    if table:
-        model = ", ".join([str(policy), *changed])
-        rows = ((model, lap, *row) for lap, episode in enumerate(episodes, 1) for row in episode.rows)
-        write_csv(table, ("model", "lap", *_COLUMNS), rows)
-    return {"policy": str(policy), **_figures(episodes), "settings": asdict(config)}
+    return ", ".join([str(policy), *changed_settings])
 
 
-def _run(
-    simulator: Simulator, pilot: Pilot, config: DriveConfig, seed: int, episode: _Episode, filmed: bool
-) -> Iterator[Image]:
-    """Fills `episode`, and gives its pictures if they are `filmed`."""
-    wants_depth = bool(pilot.runner and pilot.runner.spec.sensor_size)
-    options = {"camera_shift": config.camera_shift, "camera_tilt": config.camera_tilt, "depth": wants_depth}
-    (image, info), done, taken_at = simulator.reset(seed=seed, options=options), False, None
-    pilot.reset()
-    while True:
-        time, offset = len(episode.rows) / simulator.fps, info.get("lane_offset", np.nan)
-        if taken_at is None and info.get("off_lane"):
-            taken_at = time
-        elif taken_at is not None and time - taken_at >= MIN_TAKEOVER_SECONDS and not abs(offset) > HAND_BACK_OFFSET:
-            taken_at = None
-        image = image if config.brightness == 1 else cv2.convertScaleAbs(image, alpha=config.brightness)
-        action, manual = pilot.action(simulator, image, info), taken_at is not None
-        action = info.get("expert", action) if manual else action
-        flags = map(int, (not manual, manual, bool(info.get("collision"))))
-        place = map(float, info.get("position", (np.nan, np.nan)))
-        episode.rows.append((time, *place, float(info["speed"]), *flags, float(offset), float(action[0])))
-        if filmed:
-            picture = np.array(resize(image, (round(VIDEO_WIDTH * image.shape[0] / image.shape[1]), VIDEO_WIDTH)))
-            who, colour = ("SAFETY DRIVER", (255, 70, 70)) if manual else ("policy", (255, 110, 255))
-            draw_command(picture, 2 * action[0], info["speed"] / 12, colour, f"{who}  {info['speed']:.1f} m/s", 0)
-            yield picture
-        if done or (manual and "expert" not in info):
-            episode.arrived = bool(info.get("success"))
-            return
-        image, _, ended, cut, info = simulator.step(action)
-        done = ended or cut
-
-
-def _figures(episodes: list[_Episode]) -> Json:
-    laps = lap_metrics([episode.lap() for episode in episodes])
-    offsets = np.concatenate([e.column("lane_offset")[e.column("autonomous") > 0] for e in episodes])
-    return {
-        "episodes": len(episodes),
-        "success_rate": float(np.mean([episode.succeeded() for episode in episodes])),
-        "distance_m": float(np.mean([episode.clean_metres() for episode in episodes])),
-        "collisions": laps["collisions"],
-        "lane_offset_m": float(np.abs(offsets).mean()) if np.isfinite(offsets).any() else None,
-        "interventions_per_km": laps["interventions_per_km"],
-        "autonomy_share": laps["autonomy_by_time"],
-        "mean_speed_mps": laps["mean_speed_mps"],
-    }
+def _write_steps(csv_path: Path, model: str, episodes: list[Episode]) -> None:
+    rows = ((model, lap, *step) for lap, episode in enumerate(episodes, 1) for step in episode.steps)
+    write_csv(csv_path, ("model", "lap", *Step._fields), rows)

@@ -1,1 +1,1 @@
-"""The one training loop, its checkpoints and run folders."""
+"""The training loop that every stage uses, with its sampling, optimiser, checkpoints and run folders."""

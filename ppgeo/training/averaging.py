@@ -1,4 +1,4 @@
-"""A running average of a model's weights."""
+"""A running average of a model's weights, which is less noisy than the weights of any one step."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,31 +6,42 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
-EVERY_STEPS = 4
-PREFIX = "average."
+UPDATE_EVERY_STEPS = 4
+CHECKPOINT_PREFIX = "average."
+"""The start of the names of the averaged tensors in a checkpoint."""
 
 
-class Average:
-    """Later steps weigh more, as the square of their number, so it needs no horizon to be chosen."""
+class WeightAverage:
+    """A polynomial-decay average of a model's floating-point parameters and buffers.
+
+    Each step counts in proportion to the square of its number. Unlike an exponential average, it needs no decay to be
+    chosen for the length of the run.
+
+    Attributes:
+        live: The model's own tensors, by their names in a checkpoint.
+        tensors: Their averages, by the same names.
+    """
 
     def __init__(self, model: nn.Module) -> None:
-        self.live = {PREFIX + name: tensor for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
+        state = model.state_dict()
+        self.live = {CHECKPOINT_PREFIX + name: tensor for name, tensor in state.items() if tensor.is_floating_point()}
         self.tensors = {name: tensor.clone() for name, tensor in self.live.items()}
 
-    def follow(self, step: int) -> None:
-        """`step` counts from 1."""
-        if step % EVERY_STEPS == 0 or step < EVERY_STEPS:
-            share = min(1.0, 3 / (step // EVERY_STEPS + 2))
-            torch._foreach_lerp_(list(self.tensors.values()), list(self.live.values()), share)
+    def update(self, step: int) -> None:
+        """Move the average towards the model's weights, if an update is due after `step`, which counts from 1."""
+        if step % UPDATE_EVERY_STEPS == 0 or step < UPDATE_EVERY_STEPS:
+            update_count = step // UPDATE_EVERY_STEPS
+            weight = min(1.0, 3 / (update_count + 2))
+            torch._foreach_lerp_(list(self.tensors.values()), list(self.live.values()), weight)
 
     def load(self, tensors: dict[str, torch.Tensor]) -> None:
-        """From a checkpoint; one without an average starts it at the weights."""
+        """Load the average from a checkpoint's tensors. If they hold none, start it at the model's weights."""
         for name, tensor in self.tensors.items():
             tensor.copy_(tensors.get(name, self.live[name]))
 
     @contextmanager
-    def in_place(self) -> Iterator[None]:
-        """The model has the average for its weights meanwhile."""
+    def applied(self) -> Iterator[None]:
+        """Give the model the averaged weights during the block, and its own back afterwards."""
         self._swap()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, put off until there is something whole to save."""
+"""Deferring Ctrl-C and SIGTERM, so that a training loop can finish its step and save before it stops."""
 
 import signal
 import threading
@@ -8,12 +8,20 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Notes Ctrl-C and SIGTERM instead of acting on them, so that the loop can save first."""
+    """Record Ctrl-C and SIGTERM during the block, instead of acting on them.
+
+    It does nothing outside the main thread, where Python allows no signal handlers.
+
+    Yields:
+        A list to which the number of each signal is appended as it arrives.
+    """
     received: list[int] = []
-    kinds = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {kind: signal.signal(kind, lambda number, _: received.append(number)) for kind in kinds}
+    previous_handlers = {}
+    if threading.current_thread() is threading.main_thread():
+        for kind in (signal.SIGINT, signal.SIGTERM):
+            previous_handlers[kind] = signal.signal(kind, lambda number, _: received.append(number))
     try:
         yield received
     finally:
-        for kind, handler in previous.items():
+        for kind, handler in previous_handlers.items():
             signal.signal(kind, handler)

@@ -1,4 +1,4 @@
-"""A task's figures on held-out samples."""
+"""Computing a task's metrics on held-out samples, and choosing the best model by them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,26 +16,36 @@ from ppgeo.training.task import Task
 
 @torch.no_grad()
 def validate(task: Task, samples: Samples, batch_size: int) -> dict[str, float]:
-    """Every sample counts once, however many ranks share the work. Leaves `task` in evaluation mode."""
+    """Return the task's summarised metrics over all `samples`. This leaves `task` in evaluation mode.
+
+    Every rank must call it. They divide the batches between them, so that each sample counts exactly once.
+    """
     accelerator = start_accelerator()
     channels_last(task, accelerator.device).eval()
     sums: dict[str, Tensor | float] = defaultdict(float)
-    for start in range(accelerator.process_index * batch_size, samples.count, accelerator.num_processes * batch_size):
+    first = accelerator.process_index * batch_size
+    stride = accelerator.num_processes * batch_size
+    for start in range(first, samples.count, stride):
         indices = np.arange(start, min(start + batch_size, samples.count))
         with autocast(accelerator.device):
-            loss, metrics = task(to_device(samples.read(indices), accelerator.device))
+            batch = to_device(samples.read(indices), accelerator.device)
+            loss, metrics = task(batch)
         for name, value in {"loss": loss, **metrics}.items():
             sums[name] += value.double() * len(indices)
-    shares = gather_object([{name: float(value) for name, value in sums.items()}])
-    return task.summarise({name: sum(share.get(name, 0) for share in shares) / samples.count for name in shares[0]})
+    sums_by_rank = gather_object([{name: float(value) for name, value in sums.items()}])
+    means = {}
+    for name in sums_by_rank[0]:
+        total = sum(rank_sums.get(name, 0) for rank_sums in sums_by_rank)  # A rank may have had no batch.
+        means[name] = total / samples.count
+    return task.summarise(means)
 
 
 def is_new_best(score: float, scores: Sequence[float], tie_margin: float) -> bool:
-    """Return whether the latest validation `score` takes the lead. Lower is better.
+    """Return whether the latest model counts as the best so far. Lower is better.
 
     Args:
-        score: That of the latest model.
-        scores: All that it can be compared with, itself included.
+        score: The latest model's validation score.
+        scores: All the scores that it can be compared with, itself included.
         tie_margin: A later model wins within this fraction of the lowest score, as small validation sets are noisy.
 
     Example:

@@ -1,4 +1,8 @@
-"""Counts the events in a trial log's column of flags or of running counts."""
+"""Counts the events in a column of a trial log.
+
+Loggers record events, such as collisions, in one of two ways. A flag is set in every row while the event lasts
+(0 1 1 0 1 is two events). A running count rises with each event (0 1 1 1 2 is two events). Either may have blank cells.
+"""
 
 from collections.abc import Sequence
 
@@ -8,7 +12,7 @@ from ppgeo.imaging.arrays import Array
 from ppgeo.trials.lap import onsets
 
 
-def count_events(values: Array, laps: Sequence[Array], carried: float = 0) -> Array:
+def count_events(values: Array, laps: Sequence[Array], previous_value: float = 0) -> Array:
     """Return how many events begin at each row, shape (N,).
 
     A running count may start again with each lap, or carry on over laps and files.
@@ -16,42 +20,51 @@ def count_events(values: Array, laps: Sequence[Array], carried: float = 0) -> Ar
     Args:
         values: The column, with NaN for blank cells, shape (N,).
         laps: The row numbers of each lap, in order of time.
-        carried: The column's last value in the model's previous file.
+        previous_value: The column's last value in the model's previous file.
 
     Example:
         >>> count_events(np.array([0, 1, 2, np.nan, 2, 2]), [np.arange(3), np.arange(3, 6)]).tolist()
         [0, 1, 1, 0, 0, 0]
     """
-    began = np.zeros(len(values), np.int32)
-    written = [rows[np.isfinite(values[rows])] for rows in laps]
-    rows = np.concatenate(written)
-    counts = values[rows]
-    starts_lap = np.concatenate([np.arange(len(lap)) == 0 for lap in written])
-    blank_share = 1 - len(rows) / sum(map(len, laps))
-    if not _is_running_count(counts, starts_lap, blank_share):
-        for lap in laps:
-            began[lap] = onsets(values[lap] > 0)
-        return began
-    rises = np.diff(counts, prepend=counts[0])
-    # Any other change between laps is a reset, or the count of another vehicle.
-    rises[starts_lap & (rises != 1)] = 0
-    # A first value is what came before the log, unless it is a flag or a count that is written only as it rises.
-    if counts[0] == 1 and carried != 1 and (counts.max() == 1 or rows[0] != laps[0][0]):
-        rises[0] = 1
-    began[rows] = rises
-    return began
+    new_events = np.zeros(len(values), np.int32)
+    filled_rows_by_lap = [rows[np.isfinite(values[rows])] for rows in laps]
+    filled_rows = np.concatenate(filled_rows_by_lap)
+    counts = values[filled_rows]
+    starts_lap = np.concatenate([np.arange(len(rows)) == 0 for rows in filled_rows_by_lap])
+    blank_fraction = 1 - len(filled_rows) / sum(map(len, laps))
+    if not _is_running_count(counts, starts_lap, blank_fraction):
+        for rows in laps:
+            new_events[rows] = onsets(values[rows] > 0)
+        return new_events
+
+    increases = np.diff(counts, prepend=counts[0])
+    # Between laps, any change other than +1 is a reset, or the count of another vehicle.
+    increases[starts_lap & (increases != 1)] = 0
+    # The first value counts what came before the log, unless it is a flag or a count that is written only as it rises.
+    may_be_flag = counts.max() == 1
+    starts_blank = filled_rows[0] != laps[0][0]
+    if counts[0] == 1 and previous_value != 1 and (may_be_flag or starts_blank):
+        increases[0] = 1
+    new_events[filled_rows] = increases
+    return new_events
 
 
-def _is_running_count(counts: Array, starts_lap: Array, blank_share: float) -> bool:
-    """Whether the written cells are whole numbers that never fall within a lap."""
+def _is_running_count(counts: Array, starts_lap: Array, blank_fraction: float) -> bool:
+    """Return whether a column is a running count: whole numbers that never fall within a lap.
+
+    Args:
+        counts: The values of the cells that are not blank, shape (M,).
+        starts_lap: True for the first of them in each lap, shape (M,).
+        blank_fraction: The fraction of the column's cells that are blank.
+    """
     if not len(counts) or (counts % 1).any() or counts.min() < 0:
         return False
-    rises = np.diff(counts, prepend=counts[0])
-    if (rises[~starts_lap] < 0).any():
+    increases = np.diff(counts, prepend=counts[0])
+    if (increases[~starts_lap] < 0).any():
         return False
-    is_mostly_written = blank_share < 0.5
+    is_mostly_filled = blank_fraction < 0.5
     if counts.max() > 1:
-        return bool(rises.any() or is_mostly_written)
+        return bool(increases.any() or is_mostly_filled)
     # Flags are often written only where they are set, so that a blank ends the event.
-    has_blanks_for_zeros = counts.min() == 1 and blank_share > 0
-    return is_mostly_written and not has_blanks_for_zeros and not (rises < 0).any()
+    has_blanks_for_zeros = counts.min() == 1 and blank_fraction > 0
+    return is_mostly_filled and not has_blanks_for_zeros and not (increases < 0).any()

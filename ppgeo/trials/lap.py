@@ -1,4 +1,7 @@
-"""One lap of a trial, and how far its vehicle went."""
+"""One lap of a road trial, and the time and distance that each row of its log covers.
+
+A "fix" is a valid position from the GPS receiver, and a "dropout" is a run of rows without one.
+"""
 
 import logging
 from dataclasses import dataclass
@@ -11,48 +14,110 @@ from ppgeo.imaging.arrays import Array
 
 log = logging.getLogger(__name__)
 EARTH_RADIUS = 6_371_009.0
+"""The mean radius, in metres."""
 UNSTATED_SPEED_UNITS = tuple(SPEED.sizes[unit] for unit in ("mps", "kmh", "mph"))
+"""The units, in m/s, that a speed column may have if its heading states none."""
 MIN_PAUSE_SECONDS = 30.0
+"""A gap between rows is a pause of the logger if it is longer than this, and than `MIN_PAUSE_INTERVALS`."""
+MIN_PAUSE_INTERVALS = 10
+"""The shortest pause, as a multiple of the median time between rows."""
+_OUTLIER_METRES = 30
+_OUTLIER_STEPS = 5
+"""A fix is an outlier if it is further from its neighbours than `_OUTLIER_METRES` plus this many median steps."""
+_MIN_COMPARED_METRES = 5
+"""The distance that the fixes must cover before speeds are checked against them."""
+_AGREEMENT_RANGE = (0.7, 1.4)
+"""The ratios of the distance by fixes to the distance by speed at which the two count as agreeing."""
+
+Origin = tuple[float, float]
+"""A latitude and a longitude, in degrees."""
 
 
 @dataclass(frozen=True)
 class Lap:
-    """Arrays are (N,). What a row says holds until the next row."""
+    """The rows of one lap in time order. Arrays have shape (N,), and what a row says holds until the next row."""
 
     model: str
+    """The name of the model that was tested."""
     seconds: Array
+    """The time until the next row."""
     metres: Array
-    """Until the next row."""
-    places: Array
-    """(N, 2) metres east and north of `origin`; NaN where there is no fix."""
-    origin: tuple[float, float] | None
-    """Latitude and longitude; None in a simulator."""
+    """The distance driven until the next row."""
+    positions: Array
+    """Metres east and north of `origin`, with NaN where there is no fix, shape (N, 2)."""
+    origin: Origin | None
+    """None if the positions are not geographic, as in a simulator."""
     autonomous: Array
+    """True where the model drives."""
     intervening: Array
+    """True where the log marks an intervention by the safety driver."""
     courtesy: Array
+    """True where the log marks a takeover as a courtesy to others, and not as a failure of the model."""
     events: dict[str, Array]
-    """How many begin at each row, for the kinds that the log has."""
+    """For each kind of event that the log records, how many begin at each row."""
 
 
 def onsets(flags: Array) -> Array:
-    """Return 1 at each row where a run of set `flags` begins, and 0 elsewhere, shape (N,)."""
+    """Return 1 at each row where a run of set `flags` begins, and 0 elsewhere, shape (N,).
+
+    Example:
+        >>> onsets(np.array([1, 1, 0, 1])).tolist()
+        [1, 0, 0, 1]
+    """
     return np.asarray(np.diff((flags > 0).astype(int), prepend=0).clip(0))
 
 
-def to_metres(latitude: Array, longitude: Array) -> tuple[Array, tuple[float, float] | None]:
-    """Degrees (N,) to `Lap.places` and `Lap.origin`. Receivers without a fix write nothing, zeros or nonsense."""
-    fixed = (np.abs(latitude) <= 90) & (np.abs(longitude) <= 360) & ((latitude != 0) | (longitude != 0))
-    if not fixed.any():
-        return np.full((len(fixed), 2), np.nan), None
-    middle = np.flatnonzero(fixed)[np.argsort(latitude[fixed])[fixed.sum() // 2]]
-    north, east = np.radians(latitude - latitude[middle]), np.radians((longitude - longitude[middle] + 180) % 360 - 180)
-    places = EARTH_RADIUS * np.column_stack([east * np.cos(np.radians(latitude[middle])), north])
-    places[~fixed] = np.nan
-    known = places[fixed]
-    usual = np.column_stack([_median_of_five(axis) for axis in known.T])
-    step = np.median(np.hypot(*np.diff(known, axis=0).T)) if len(known) > 1 else 0
-    places[np.flatnonzero(fixed)[np.hypot(*(known - usual).T) > 30 + 5 * step]] = np.nan
-    return places, (float(latitude[middle]), float(longitude[middle]))
+def to_metres(latitude: Array, longitude: Array) -> tuple[Array, Origin | None]:
+    """Project GPS coordinates onto a local plane.
+
+    Receivers without a fix write nothing, zeros or nonsense. Such rows become NaN, and so do isolated jumps.
+
+    Args:
+        latitude: In degrees, shape (N,).
+        longitude: In degrees, shape (N,).
+
+    Returns:
+        Metres east and north of the origin, shape (N, 2), and the origin. That is the fix with the median latitude, or
+        None if there is no fix.
+
+    Example:
+        >>> positions, origin = to_metres(np.array([48.0, 0.0, 48.001]), np.array([11.0, 0.0, 11.0]))
+        >>> positions.round().tolist(), origin
+        ([[0.0, -111.0], [nan, nan], [0.0, 0.0]], (48.001, 11.0))
+    """
+    has_fix = (np.abs(latitude) <= 90) & (np.abs(longitude) <= 360) & ((latitude != 0) | (longitude != 0))
+    if not has_fix.any():
+        return np.full((len(has_fix), 2), np.nan), None
+    median_fix = np.argsort(latitude[has_fix])[has_fix.sum() // 2]
+    origin_row = np.flatnonzero(has_fix)[median_fix]
+    origin_latitude = latitude[origin_row]
+    origin_longitude = longitude[origin_row]
+
+    north = np.radians(latitude - origin_latitude)
+    east = np.radians((longitude - origin_longitude + 180) % 360 - 180)  # Wraps at the date line.
+    positions = EARTH_RADIUS * np.column_stack([east * np.cos(np.radians(origin_latitude)), north])
+    positions[~has_fix] = np.nan
+    is_outlier = _find_outliers(positions[has_fix])
+    positions[np.flatnonzero(has_fix)[is_outlier]] = np.nan
+    return positions, (float(origin_latitude), float(origin_longitude))
+
+
+def step_lengths(positions: Array) -> Array:
+    """Return the distance from each of `positions`, shape (N, 2), to the next, shape (N - 1,).
+
+    Example:
+        >>> step_lengths(np.array([[0, 0], [3, 4], [3, 5]])).tolist()
+        [5.0, 1.0]
+    """
+    return np.asarray(np.hypot(*np.diff(positions, axis=0).T))
+
+
+def _find_outliers(fixes: Array) -> Array:
+    """Return which of `fixes`, in metres with shape (M, 2), lie far from their neighbours, shape (M,)."""
+    smoothed = np.column_stack([_median_of_five(axis) for axis in fixes.T])
+    median_step = np.median(step_lengths(fixes)) if len(fixes) > 1 else 0
+    deviations = np.hypot(*(fixes - smoothed).T)
+    return np.asarray(deviations > _OUTLIER_METRES + _OUTLIER_STEPS * median_step)
 
 
 def _median_of_five(values: Array) -> Array:
@@ -62,36 +127,57 @@ def _median_of_five(values: Array) -> Array:
 
 
 def row_seconds(times: Array) -> Array:
-    """Until the next row; zero where the logger was paused."""
-    seconds = np.diff(times, append=times[-1])
-    return np.where(seconds > max(MIN_PAUSE_SECONDS, 10 * float(np.median(seconds))), 0, seconds)
+    """Return the time from each row to the next, with zero for the last row and where the logger was paused.
 
-
-def route_metres(times: Array, places: Array) -> Array:
-    """From each row to the next by the fixes alone, in a straight line across a dropout."""
-    fixed = np.isfinite(places[:, 0])
-    if fixed.sum() < 2:
-        return np.zeros(len(times))
-    along = np.append(0, np.hypot(*np.diff(places[fixed], axis=0).T).cumsum())
-    travelled = np.interp(times, times[fixed], along)
-    return np.asarray(np.diff(travelled, append=travelled[-1]))
-
-
-def row_metres(times: Array, places: Array, speed: Array | None, unit: float | None, name: str) -> Array:
-    """By the `speed` if the fixes bear it out: it neither cuts corners in a dropout nor wanders at a standstill.
-
-    Without a `unit` in its heading, the fixes tell which it is.
+    Example:
+        >>> row_seconds(np.array([0, 1, 2, 500, 501])).tolist()
+        [1, 1, 0, 1, 0]
     """
-    seconds, fixed = row_seconds(times), np.isfinite(places[:, 0])
-    by_fixes: Array = route_metres(times, places) * (seconds > 0)
-    if speed is None or not (known := np.isfinite(speed)).any():
-        return by_fixes
-    by_speed = np.abs(np.interp(times, times[known], speed[known])) * seconds
-    checked = fixed & np.roll(fixed, -1) & (by_speed > 0)
-    if by_fixes[checked].sum() > 5:
-        ratio = by_fixes[checked].sum() / by_speed[checked].sum()
-        unit = unit or min(UNSTATED_SPEED_UNITS, key=lambda factor: abs(np.log(ratio / factor)))
-        if not 0.7 < ratio / unit < 1.4:
-            log.warning("%s: its speeds do not match its positions; distances follow the positions", name)
-            return by_fixes
-    return np.asarray(by_speed * (unit or 1))
+    seconds = np.diff(times, append=times[-1])
+    pause_seconds = max(MIN_PAUSE_SECONDS, MIN_PAUSE_INTERVALS * float(np.median(seconds)))
+    return np.where(seconds > pause_seconds, 0, seconds)
+
+
+def row_metres(times: Array, positions: Array, speed: Array | None, speed_unit: float | None, log_name: str) -> Array:
+    """Return the distance driven from each row to the next, shape (N,).
+
+    The speed is preferred, because it neither cuts corners in a dropout nor wanders at a standstill. The positions are
+    used if there is no speed, or if they contradict it.
+
+    Args:
+        times: In seconds, shape (N,).
+        positions: In metres, with NaN where there is no fix, shape (N, 2).
+        speed: As the log writes it, with NaN where it is unknown, shape (N,).
+        speed_unit: The unit of `speed`, in m/s. If it is None, the unit that best fits the positions is taken.
+        log_name: The file to name in a warning.
+    """
+    seconds = row_seconds(times)
+    metres_by_fixes: Array = _metres_between_fixes(times, positions) * (seconds > 0)
+    if speed is None:
+        return metres_by_fixes
+    has_speed = np.isfinite(speed)
+    if not has_speed.any():
+        return metres_by_fixes
+    distance_by_speed = np.abs(np.interp(times, times[has_speed], speed[has_speed])) * seconds
+
+    has_fix = np.isfinite(positions[:, 0])
+    is_comparable = has_fix & np.roll(has_fix, -1) & (distance_by_speed > 0)
+    compared_metres = metres_by_fixes[is_comparable].sum()
+    if compared_metres > _MIN_COMPARED_METRES:
+        measured_unit = compared_metres / distance_by_speed[is_comparable].sum()
+        speed_unit = speed_unit or min(UNSTATED_SPEED_UNITS, key=lambda unit: abs(np.log(measured_unit / unit)))
+        lowest_ratio, highest_ratio = _AGREEMENT_RANGE
+        if not lowest_ratio < measured_unit / speed_unit < highest_ratio:
+            log.warning("%s: its speeds do not match its positions; distances follow the positions", log_name)
+            return metres_by_fixes
+    return np.asarray(distance_by_speed * (speed_unit or 1))
+
+
+def _metres_between_fixes(times: Array, positions: Array) -> Array:
+    """Return the distance from each row to the next by the fixes alone, in a straight line across a dropout."""
+    has_fix = np.isfinite(positions[:, 0])
+    if has_fix.sum() < 2:
+        return np.zeros(len(times))
+    total_at_fixes = np.append(0, step_lengths(positions[has_fix]).cumsum())
+    total_at_rows = np.interp(times, times[has_fix], total_at_fixes)
+    return np.asarray(np.diff(total_at_rows, append=total_at_rows[-1]))

@@ -1,252 +1,221 @@
-"""Reads the tables that a vehicle, or `ppgeo drive`, writes during a trial."""
+"""Reads the tables that a vehicle, or `ppgeo drive`, writes during a trial, and splits them into laps."""
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ppgeo.core.errors import UserError, require
+from ppgeo.core.errors import require
 from ppgeo.core.files import StrPath, as_paths, walk
 from ppgeo.datasets.logs.drive import NotALog
-from ppgeo.datasets.logs.sentinels import find_sentinels
 from ppgeo.datasets.tables.clock import read_clock
-from ppgeo.datasets.tables.columns import parse_columns, plain
-from ppgeo.datasets.tables.header import TABLE_SUFFIXES, Sheet, find_header
-from ppgeo.datasets.tables.table import read_table
-from ppgeo.datasets.tables.units import LENGTH, SPEED
+from ppgeo.datasets.tables.columns import parse_columns
+from ppgeo.datasets.tables.header import TABLE_SUFFIXES, Sheet
+from ppgeo.datasets.tables.units import SPEED
 from ppgeo.imaging.arrays import Array
+from ppgeo.trials.columns import (
+    ALIASES,
+    is_geographic,
+    open_trial_log,
+    read_autonomous,
+    read_categories,
+    read_coordinates,
+    read_courtesy,
+    read_flags,
+    read_speed,
+)
 from ppgeo.trials.events import count_events
-from ppgeo.trials.lap import Lap, row_metres, row_seconds, to_metres
-from ppgeo.trials.modes import BLANK, NO, YES, is_autonomous
-from ppgeo.trials.units import guess_time_unit, to_degrees
+from ppgeo.trials.lap import Lap, Origin, row_metres, row_seconds, to_metres
+from ppgeo.trials.units import guess_time_unit
 
 log = logging.getLogger(__name__)
-ALIASES = {
-    role: tuple(names.split())
-    for role, names in {
-        "time": "time timestamp t seconds stamp datetime elapsed elapsedtime utc gpstime",
-        "latitude": "latitude lat gpslatitude gpslat",
-        "longitude": "longitude lon lng long gpslongitude gpslon gpslng gpslong",
-        "north_south": "ns northsouth latdir latitudedirection lathemisphere",
-        "east_west": "ew eastwest londir longdir longitudedirection lonhemisphere",
-        "x": "x east easting",
-        "y": "y north northing",
-        "mode": "mode drivemode drivingmode controlmode autonomous auto autonomy isautonomous autonomousmode engaged",
-        "speed": "speed velocity vehiclespeed gpsspeed vel",
-        "intervention": "intervention interventions manualintervention manualinterventions takeover disengagement "
-        "override manualoverride",
-        "emergency_stop": "emergencystop emergencystops estop estops emergency",
-        "slow_down": "slowdown slowdowns slow slownode",
-        "collision": "collision collisions crash",
-        "courtesy": "courtesy iscourtesy courtesytakeover",
-        "reason": "reason takeoverreason interventionreason interventiontype note notes comment",
-        "model": "model modelname policy",
-        "lap": "lap lapnumber lapid run episode",
-    }.items()
-}
-_EVENTS = {
+_EVENT_NAMES = {
     "intervention": "interventions",
     "emergency_stop": "emergency_stops",
     "slow_down": "slow_downs",
     "collision": "collisions",
 }
+"""The key in `Lap.events` for each column of events."""
+_MAX_BACKWARD_FRACTION = 0.2
+"""If time runs backwards between more of the rows than this, they are taken to be sorted by something else."""
 _LastCounts = dict[tuple[str, str], float]
-"""By model and role, the value with which the latest file ended an event's column."""
+"""The last value of each event column in the files read so far, by model and column."""
 
 
 def read_laps(logs: StrPath | Sequence[StrPath], columns: Sequence[str] = ()) -> list[Lap]:
-    """Every lap in the tables at or under `logs`."""
-    given, laps = parse_columns(columns, ALIASES), dict[Path, list[Lap]]()
+    """Return every lap in some trial logs.
+
+    Args:
+        logs: Tables, or folders to search for them. In a folder, other tables are skipped with a warning.
+        columns: ROLE=NAME for each column that cannot be recognised by its heading.
+    """
+    named_columns = parse_columns(columns, ALIASES)
+    laps_by_file: dict[Path, list[Lap]] = {}
     last_counts: _LastCounts = {}
     for path in as_paths(logs):
-        inside = [file for _, files in walk(path) for file in files] if path.is_dir() else []
-        before = len(laps)
-        for file in [file for file in inside if file.suffix.lower() in TABLE_SUFFIXES] if path.is_dir() else [path]:
+        files_before = len(laps_by_file)
+        for file in _table_files(path):
             try:
-                laps[file.resolve()] = _Trial(file, given).laps(last_counts)
+                laps_by_file[file.resolve()] = _read_file_laps(open_trial_log(file, named_columns), last_counts)
             except NotALog as error:
                 if file == path:
                     raise
                 log.warning("skipped %s", error)
-        require(len(laps) > before or path.is_file(), f"{path}: holds no trial log")
-    return [lap for found in laps.values() for lap in found]
+        require(len(laps_by_file) > files_before or path.is_file(), f"{path}: holds no trial log")
+    return [lap for laps in laps_by_file.values() for lap in laps]
 
 
-class _Trial:
-    def __init__(self, path: Path, given: Mapping[str, str]) -> None:
-        table = read_table(path)
-        sheet = find_header(path, table, given, ALIASES, lambda roles: "time" in roles and len(roles) > 2)
-        if sheet is None:
-            raise NotALog(f"{path}: has no header with a time and a mode; name them with --columns time=NAME mode=NAME")
-        if sheet.length and not any(sheet.cells("mode")):
-            sheet.roles.pop("mode", None)
-        self.sheet: Sheet = sheet
-        roles = sheet.roles.keys()
-        require(roles & {"mode", "intervention"}, f"{path}: has no mode column; name it with --columns mode=NAME")
-        require(
-            "speed" in roles or roles >= {"latitude", "longitude"} or roles >= {"x", "y"},
-            f"{path}: has no positions and no speed; name them with --columns latitude=NAME longitude=NAME",
+def _table_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [file for _, files in walk(path) for file in files if file.suffix.lower() in TABLE_SUFFIXES]
+
+
+def _read_file_laps(sheet: Sheet, last_counts: _LastCounts) -> list[Lap]:
+    """Return the laps of one log, and update `last_counts`, as a running count may carry on in the next file."""
+    clock = read_clock(sheet)
+    models, lap_rows = _split_into_laps(sheet, clock.ticks)
+    coordinates = read_coordinates(sheet)
+    speed = read_speed(sheet)
+    speed_unit = sheet.unit("speed", SPEED)
+    autonomous = read_autonomous(sheet)
+    courtesy = read_courtesy(sheet)
+    events, intervening = _read_events(sheet, models, lap_rows, last_counts)
+    sheet.blocks.clear()  # Every column has been parsed, and the text of a long log takes most of the memory.
+
+    routes = [_to_local_positions(sheet, coordinates[rows]) for rows in lap_rows]
+    time_unit = clock.unit
+    if not time_unit:
+        longest = max(range(len(lap_rows)), key=lambda index: len(lap_rows[index]))
+        positions, _ = routes[longest]
+        time_unit = guess_time_unit(
+            sheet, clock, lap_rows[longest], positions, None if speed is None else speed * (speed_unit or 1)
         )
-        require(sheet.length, f"{path}: has no rows under its header")
 
-    def laps(self, last_counts: _LastCounts) -> list[Lap]:
-        """Read the laps, and update `last_counts`, as a running count may carry on in the next file."""
-        sheet = self.sheet
-        clock = read_clock(sheet)
-        models, laps = self._split_into_laps(clock.ticks)
-        positions = self._positions()
-        speed = self._speed()
-        speed_unit = sheet.unit("speed", SPEED)
-        mode = self._modes() if "mode" in sheet.roles else None
-        courtesy = self._courtesy()
-        events = {}
-        intervening = None
-        for role in (role for role in _EVENTS if role in sheet.roles):
-            values = self._flags(role)
-            events[_EVENTS[role]] = began = count_events(values, laps, last_counts.get((models[0], role), 0))
-            written = laps[-1][np.isfinite(values[laps[-1]])]
-            last_counts[models[-1], role] = values[written[-1]] if len(written) else 0
-            if role == "intervention":
-                is_count = (values > 1).any() or not (began.any() or (values == 0).any())
-                intervening = began > 0 if is_count else values > 0
-        sheet.blocks.clear()  # All is read, and the text of a long log is the larger part of the memory.
-        routes = [self._route(positions[rows]) for rows in laps]
-        longest = max(range(len(laps)), key=lambda number: len(laps[number]))
-        time_unit = clock.unit or guess_time_unit(
-            sheet, clock, laps[longest], routes[longest][0], None if speed is None else speed * (speed_unit or 1)
+    laps = []
+    for model, rows, (positions, origin) in zip(models, lap_rows, routes, strict=True):
+        times = (clock.ticks[rows] - clock.ticks[rows[0]]) * time_unit
+        metres = row_metres(times, positions, None if speed is None else speed[rows], speed_unit, str(sheet.path))
+        lap_autonomous, lap_intervening = _who_drives(autonomous, intervening, rows)
+        lap_events = {name: counts[rows] for name, counts in events.items()}
+        if intervening is None:
+            lap_events["interventions"] = lap_intervening.astype(np.int32)
+        lap = Lap(
+            model=model,
+            seconds=row_seconds(times),
+            metres=metres,
+            positions=positions,
+            origin=origin,
+            autonomous=lap_autonomous,
+            intervening=lap_intervening,
+            courtesy=courtesy[rows],
+            events=lap_events,
         )
-        found = []
-        for model, rows, (places, origin) in zip(models, laps, routes, strict=True):
-            times = (clock.ticks[rows] - clock.ticks[rows[0]]) * time_unit
-            metres = row_metres(times, places, None if speed is None else speed[rows], speed_unit, str(sheet.path))
-            lap_events = {name: began[rows] for name, began in events.items()}
-            if intervening is None:
-                assert mode is not None
-                autonomous = mode[rows]
-                taken = np.append(False, autonomous[:-1] & ~autonomous[1:])
-                lap_events["interventions"] = taken.astype(np.int32)
-            else:
-                taken = intervening[rows]
-                autonomous = ~taken if mode is None else mode[rows]
-            seconds = row_seconds(times)
-            found.append(Lap(model, seconds, metres, places, origin, autonomous, taken, courtesy[rows], lap_events))
-        return found
+        laps.append(lap)
+    return laps
 
-    def _split_into_laps(self, ticks: Array) -> tuple[list[str], list[Array]]:
-        """Return each lap's model, and its row numbers in order of time."""
-        sheet = self.sheet
-        (timed,) = np.nonzero(np.isfinite(ticks))
-        require(
-            len(timed) > max(1, len(ticks) / 2),
-            f"{sheet.path}: its times cannot be read, such as '{next(sheet.cells('time'))}'",
-        )
-        if skipped := len(ticks) - len(timed) + sheet.skipped.total():
-            log.warning("%s: skipped %d rows with no time or too many cells", sheet.path, skipped)
-        stem = (
-            re.sub(r"(^|[ ._-]+)(lap|run)[ ._-]*\d+$", "", sheet.path.stem, flags=re.IGNORECASE)
-            or sheet.path.absolute().parent.name
-        )
-        model_names, model_numbers = self._carried("model")
-        lap_names, lap_numbers = self._carried("lap")
-        groups = (model_numbers * len(lap_names) + lap_numbers)[timed]
-        order = np.argsort(groups, kind="stable")
-        grouped = np.split(timed[order], np.flatnonzero(np.diff(groups[order])) + 1)
-        laps = []
-        for rows in sorted(grouped, key=lambda rows: rows[0]):
-            if len(rows) > 5 and (np.diff(ticks[rows]) < 0).mean() > 0.2:  # Sorted by something else.
-                rows = rows[np.argsort(ticks[rows], kind="stable")]
-            restarts = np.diff(ticks[rows]) < -0.5 * (np.maximum.accumulate(ticks[rows])[:-1] - ticks[rows].min())
-            for part in np.split(rows, np.flatnonzero(restarts) + 1):
-                laps.append(part[np.argsort(ticks[part], kind="stable")])
-        return [model_names[model_numbers[rows[0]]] or stem for rows in laps], laps
 
-    def _carried(self, role: str) -> tuple[list[str], Array]:
-        """Return a column's distinct values, and each row's index among them, shape (N,).
+def _read_events(
+    sheet: Sheet, models: list[str], lap_rows: list[Array], last_counts: _LastCounts
+) -> tuple[dict[str, Array], Array | None]:
+    """Read the columns of events, and update `last_counts`.
 
-        A blank cell repeats the one above it: some loggers write a value only when it changes.
-        """
-        latest = next(filter(None, self.sheet.cells(role)), "")
-        indices: dict[str, int] = {}
-        cells = (latest := cell or latest for cell in self.sheet.cells(role))
-        numbers = np.fromiter((indices.setdefault(cell, len(indices)) for cell in cells), int)
-        return list(indices), numbers
+    Returns:
+        For each kind of event, how many begin at each row, shape (N,). Also which rows are marked as an intervention,
+        shape (N,), or None if the log has no such column.
+    """
+    events = {}
+    intervening = None
+    for role, name in _EVENT_NAMES.items():
+        if role not in sheet.roles:
+            continue
+        values = read_flags(sheet, role)
+        new_events = count_events(values, lap_rows, last_counts.get((models[0], role), 0))
+        events[name] = new_events
+        last_counts[models[-1], role] = _last_known(values[lap_rows[-1]])
+        if role == "intervention":
+            # A flag shows how long an intervention lasts. A running count only shows where it begins.
+            is_running_count = (values > 1).any() or not (new_events.any() or (values == 0).any())
+            intervening = new_events > 0 if is_running_count else values > 0
+    return events, intervening
 
-    def _where(self, role: str, test: Callable[[str], bool]) -> Array:
-        """Return which of a column's cells pass `test`, shape (N,)."""
-        return np.fromiter(map(lru_cache(test), self.sheet.cells(role)), bool)
 
-    def parse_numbers(self, role: str) -> Array:
-        values = self.sheet.numbers(role)
-        if not np.isfinite(values).any():
-            unreadable = next((cell for cell in self.sheet.cells(role) if cell and plain(cell) not in NO), None)
-            require(not unreadable, f"{self.sheet.path}: its {role} is not a plain number: '{unreadable}'")
-        return values
+def _last_known(values: Array) -> float:
+    known = values[np.isfinite(values)]
+    return float(known[-1]) if len(known) else 0
 
-    def _without_sentinels(self, role: str, values: Array) -> Array:
-        sentinels = find_sentinels(values)
-        if sentinels.any():
-            count = sentinels.sum()
-            log.warning(
-                "%s: ignored %d impossible %s values, such as %g", self.sheet.path, count, role, values[sentinels][0]
-            )
-            values[sentinels] = np.nan
-        return values
 
-    def _speed(self) -> Array | None:
-        return self._without_sentinels("speed", self.parse_numbers("speed")) if "speed" in self.sheet.roles else None
+def _who_drives(autonomous: Array | None, intervening: Array | None, rows: Array) -> tuple[Array, Array]:
+    """Return `Lap.autonomous` and `Lap.intervening` for `rows`. If the log lacks one, derive it from the other."""
+    if intervening is None:
+        assert autonomous is not None
+        lap_autonomous = autonomous[rows]
+        changes_to_manual = np.append(False, lap_autonomous[:-1] & ~lap_autonomous[1:])
+        return lap_autonomous, changes_to_manual
+    if autonomous is None:
+        return ~intervening[rows], intervening[rows]
+    return autonomous[rows], intervening[rows]
 
-    def _is_on_the_globe(self) -> bool:
-        return self.sheet.roles.keys() >= {"latitude", "longitude"}
 
-    def _positions(self) -> Array:
-        """Return latitude and longitude in degrees, or else x and y in metres, shape (N, 2). NaN where unknown."""
-        sheet = self.sheet
-        if not self._is_on_the_globe():
-            written = np.column_stack([self._without_sentinels(axis, self.parse_numbers(axis)) for axis in "xy"])
-            return np.asarray(written * [sheet.unit(axis, LENGTH) or 1 for axis in "xy"])
-        positions = to_degrees(
-            sheet, np.column_stack([self.parse_numbers("latitude"), self.parse_numbers("longitude")])
-        )
-        for axis, role in enumerate(("north_south", "east_west")):
-            negative = self._where(role, lambda cell: plain(cell) in ("s", "south", "w", "west"))
-            positions[negative, axis] = -np.abs(positions[negative, axis])
-        return positions
+def _to_local_positions(sheet: Sheet, coordinates: Array) -> tuple[Array, Origin | None]:
+    """Return `Lap.positions` and `Lap.origin` for one lap's coordinates, shape (M, 2)."""
+    if is_geographic(sheet):
+        return to_metres(coordinates[:, 0], coordinates[:, 1])
+    coordinates[np.isnan(coordinates).any(axis=1)] = np.nan
+    return coordinates, None
 
-    def _route(self, positions: Array) -> tuple[Array, tuple[float, float] | None]:
-        """Return `Lap.places` and `Lap.origin`."""
-        if self._is_on_the_globe():
-            return to_metres(positions[:, 0], positions[:, 1])
-        positions[np.isnan(positions).any(axis=1)] = np.nan
-        return positions, None
 
-    def _flags(self, role: str) -> Array:
-        """Numbers stay, as they may be running counts, and blanks are NaN. Among noes, other text names an event."""
-        sheet = self.sheet
-        numbers = sheet.numbers(role)
-        is_text = np.isnan(numbers)
-        is_no = self._where(role, lambda cell: plain(cell) in NO)
-        require(
-            not is_text.all() or is_no.any() or self._where(role, lambda cell: plain(cell) in YES).any(),
-            f"{sheet.path}: cannot tell if '{next(sheet.cells(role))}' under {sheet.heading(role)} is a yes; "
-            "write 0 or 1",
-        )
-        numbers[is_text] = ~is_no[is_text]
-        numbers[is_text & self._where(role, lambda cell: plain(cell) in BLANK)] = np.nan
-        return self._without_sentinels(role, numbers)
+def _split_into_laps(sheet: Sheet, ticks: Array) -> tuple[list[str], list[Array]]:
+    """Return each lap's model, and its row numbers in order of time.
 
-    def _courtesy(self) -> Array:
-        courtesy = self._flags("courtesy") > 0 if "courtesy" in self.sheet.roles else np.zeros(self.sheet.length, bool)
-        for role in ("intervention", "mode", "reason"):
-            courtesy |= self._where(role, lambda cell: "courtesy" in cell.casefold())
-        return courtesy
+    Rows belong to one lap if they have the same model and lap number, and the clock does not restart between them.
+    """
+    timed_rows = np.flatnonzero(np.isfinite(ticks))
+    require(
+        len(timed_rows) > max(1, len(ticks) / 2),
+        f"{sheet.path}: its times cannot be read, such as '{next(sheet.cells('time'))}'",
+    )
+    skipped = len(ticks) - len(timed_rows) + sheet.skipped.total()
+    if skipped:
+        log.warning("%s: skipped %d rows with no time or too many cells", sheet.path, skipped)
 
-    def _modes(self) -> Array:
-        modes, numbers = self._carried("mode")
-        meanings = [is_autonomous(mode, self.sheet.table.number(mode)) for mode in modes]
-        if None in meanings:
-            mode = modes[meanings.index(None)]
-            raise UserError(f"{self.sheet.path}: cannot tell if the mode '{mode}' is autonomous; write auto or manual")
-        return np.asarray(np.array(meanings)[numbers])
+    model_names, model_indices = read_categories(sheet, "model")
+    lap_names, lap_indices = read_categories(sheet, "lap")
+    group_ids = (model_indices * len(lap_names) + lap_indices)[timed_rows]
+    order = np.argsort(group_ids, kind="stable")
+    group_starts = np.flatnonzero(np.diff(group_ids[order])) + 1
+    groups = np.split(timed_rows[order], group_starts)
+
+    lap_rows = []
+    for rows in sorted(groups, key=lambda rows: rows[0]):
+        lap_rows += _split_at_clock_restarts(rows, ticks)
+    default_model = _model_from_file_name(sheet.path)
+    models = [model_names[model_indices[rows[0]]] or default_model for rows in lap_rows]
+    return models, lap_rows
+
+
+def _split_at_clock_restarts(rows: Array, ticks: Array) -> list[Array]:
+    """Split `rows` where the clock falls by over half of the time that has passed, and sort each part by time."""
+    if len(rows) > 5 and (np.diff(ticks[rows]) < 0).mean() > _MAX_BACKWARD_FRACTION:
+        rows = _sort_by_time(rows, ticks)
+    elapsed = np.maximum.accumulate(ticks[rows])[:-1] - ticks[rows].min()
+    is_restart = np.diff(ticks[rows]) < -0.5 * elapsed
+    parts = np.split(rows, np.flatnonzero(is_restart) + 1)
+    return [_sort_by_time(part, ticks) for part in parts]
+
+
+def _sort_by_time(rows: Array, ticks: Array) -> Array:
+    return rows[np.argsort(ticks[rows], kind="stable")]
+
+
+def _model_from_file_name(path: Path) -> str:
+    """Return the file's name without a trailing lap number, or its folder's name if nothing else is left.
+
+    Example:
+        >>> _model_from_file_name(Path("logs/resnet_lap2.csv")), _model_from_file_name(Path("lstm/run 1.csv"))
+        ('resnet', 'lstm')
+    """
+    name = re.sub(r"(^|[ ._-]+)(lap|run)[ ._-]*\d+$", "", path.stem, flags=re.IGNORECASE)
+    return name or path.absolute().parent.name

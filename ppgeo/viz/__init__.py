@@ -1,1 +1,1 @@
-"""Pictures, saliency, videos and reports."""
+"""Drawing: charts, coloured depth, saliency maps, overlays for videos, and HTML reports."""

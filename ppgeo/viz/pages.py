@@ -1,4 +1,4 @@
-"""Self-contained HTML pages. Every value is escaped, and every picture is embedded."""
+"""Writing self-contained HTML reports. Every value is escaped, and every picture is embedded."""
 
 import base64
 import io
@@ -16,15 +16,18 @@ if TYPE_CHECKING:
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    """Render the Jinja `template`, a file in `ppgeo/viz/templates`, with `values`, and write it to `path`."""
     templates = Environment(loader=PackageLoader("ppgeo.viz"), autoescape=True, undefined=StrictUndefined)
     write_text(path, templates.get_template(template).render(values))
 
 
 def embed_image(image: Image) -> str:
+    """Return an image as a JPEG data URL, for the `src` of an `<img>`."""
     return "data:image/jpeg;base64," + base64.b64encode(encode(image, quality=80)).decode()
 
 
 def embed_figure(figure: "Figure") -> str:
+    """Return a Matplotlib figure as a PNG data URL, for the `src` of an `<img>`."""
     data = io.BytesIO()
     figure.savefig(data, format="png", dpi=100, bbox_inches="tight")
     return "data:image/png;base64," + base64.b64encode(data.getvalue()).decode()

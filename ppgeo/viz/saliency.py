@@ -1,4 +1,4 @@
-"""Where an encoder looks."""
+"""Saliency maps: heatmaps of the parts of an image that an encoder or a policy responds to."""
 
 import cv2
 import numpy as np
@@ -11,40 +11,65 @@ from ppgeo.imaging.images import image_size
 
 
 def eigen_cam(maps: Tensor) -> Array:
-    """Eigen-CAM (Muhammad and Yeasin, 2020): feature maps (B, C, h, w) to their first component in 0..1 (B, h, w)."""
+    """Compute Eigen-CAM (Muhammad and Yeasin, 2020): the first principal component of the feature maps.
+
+    Args:
+        maps: Feature maps, shape (B, C, h, w).
+
+    Returns:
+        Heatmaps in 0..1, shape (B, h, w).
+    """
+    batch_size, _, height, width = maps.shape
     features = maps.detach().float().flatten(2)
     component = torch.linalg.svd(features, full_matrices=False).Vh[:, 0]
     # A singular vector's sign is arbitrary, and would flicker in a video: point it along the activations.
-    component = component * torch.where((component * features.norm(dim=1)).sum(1, keepdim=True) < 0, -1, 1)
-    return _stretched(component.view(len(maps), *maps.shape[2:]))
+    alignment = (component * features.norm(dim=1)).sum(1, keepdim=True)
+    component = component * torch.where(alignment < 0, -1, 1)
+    return _min_max_normalise(component.view(batch_size, height, width))
 
 
 def grad_cam(maps: Tensor, gradient: Tensor) -> Array:
-    """Grad-CAM (Selvaraju et al., 2017), from feature maps (B, C, h, w) and an output's `gradient` by them.
+    """Compute Grad-CAM (Selvaraju et al., 2017), with separate channel weights for each column.
 
-    Each column weighs the channels by its own gradient. A head that steers reads left and right with opposite signs,
-    which one mean over the whole map would cancel.
+    A head that steers reads left and right with opposite signs, which one mean over the whole map would cancel.
+
+    Args:
+        maps: Feature maps, shape (B, C, h, w).
+        gradient: The gradient of an output with respect to `maps`, of the same shape.
+
+    Returns:
+        Heatmaps in 0..1, shape (B, h, w).
     """
-    return _stretched((maps.detach() * gradient.mean(2, keepdim=True)).sum(1).relu())
+    channel_weights = gradient.mean(2, keepdim=True)
+    return _min_max_normalise((maps.detach() * channel_weights).sum(1).relu())
 
 
 def visual_backprop(pyramid: list[Tensor]) -> Array:
-    """VisualBackProp (Bojarski et al., 2016): the product of each level's mean activation, at the finest's size."""
+    """Compute VisualBackProp (Bojarski et al., 2016): the product of the mean activations of all levels.
+
+    Args:
+        pyramid: Feature maps from the finest level to the coarsest, each of shape (B, C, h, w).
+
+    Returns:
+        Heatmaps in 0..1 at the size of the finest level, shape (B, h, w).
+    """
     means = [maps.detach().float().abs().mean(1, keepdim=True) for maps in pyramid]
     mask = means[-1]
     for finer in reversed(means[:-1]):
         mask = finer * functional.interpolate(mask, finer.shape[2:], mode="bilinear")
-    return _stretched(mask[:, 0])
+    return _min_max_normalise(mask[:, 0])
 
 
-def _stretched(heat: Tensor) -> Array:
-    """Each of (B, h, w) to 0..1."""
-    heat = heat - heat.amin((1, 2), keepdim=True)
-    return (heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-20)).cpu().numpy()
+def _min_max_normalise(heatmaps: Tensor) -> Array:
+    """Scale each of `heatmaps` (B, h, w) to the range 0..1."""
+    shifted = heatmaps - heatmaps.amin((1, 2), keepdim=True)
+    maximum = shifted.amax((1, 2), keepdim=True).clamp(min=1e-20)
+    return (shifted / maximum).cpu().numpy()
 
 
-def with_heat(image: Image, heat: Array) -> Image:
-    """`heat` (h, w) in 0..1 over an RGB `image`; red is the most."""
-    smooth = cv2.resize(heat, image_size(image)[::-1], interpolation=cv2.INTER_CUBIC).clip(0, 1)
-    colours = cv2.applyColorMap((255 * smooth).astype(np.uint8), cv2.COLORMAP_TURBO)
+def with_heat(image: Image, heatmap: Array) -> Image:
+    """Return an RGB image with a heatmap (h, w) in 0..1 resized and blended over it. Red marks the highest values."""
+    height, width = image_size(image)
+    resized = cv2.resize(heatmap, (width, height), interpolation=cv2.INTER_CUBIC).clip(0, 1)
+    colours = cv2.applyColorMap((255 * resized).astype(np.uint8), cv2.COLORMAP_TURBO)
     return cv2.addWeighted(image, 0.6, cv2.cvtColor(colours, cv2.COLOR_BGR2RGB), 0.4, 0)

@@ -213,12 +213,14 @@ def test_simulator(tmp_path, header, decimal):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_donkey_tub_after_a_power_cut(tmp_path, version):
-    images, records = tmp_path / "images" if version == 2 else tmp_path, []
+    images = tmp_path / "images" if version == 2 else tmp_path
+    records = []
     for number, value in enumerate([*STEERING, 0.3]):
         save(images / f"{number}_cam.jpg", numbered(number))
         records.append({"_index": number, "cam/image_array": f"{number}_cam.jpg", "user/angle": value})
     (images / "6_cam.jpg").write_bytes(b"")
-    lines, skipped = [*map(json.dumps, records), '{"_index": 7, "cam'], {"broken record", "missing or empty image"}
+    lines = [*map(json.dumps, records), '{"_index": 7, "cam']
+    skipped = {"broken record", "missing or empty image"}
     if version == 2:
         (tmp_path / "catalog_0.catalog").write_text("\n".join([*lines, json.dumps(records[0] | {"_index": 8})]))
         (tmp_path / "manifest.json").write_text('["cam/image_array"]\n{"deleted_indexes": [8]}')
@@ -267,9 +269,11 @@ def test_nuway_joins_a_bag_and_never_runs_its_pickles(tmp_path):
 def test_ros_bags(tmp_path, kind):
     store = get_typestore(Stores.ROS1_NOETIC if kind == "ros1" else Stores.ROS2_HUMBLE)
     serialize = store.serialize_ros1 if kind == "ros1" else store.serialize_cdr
-    vector, twist = store.types["geometry_msgs/msg/Vector3"], store.types["geometry_msgs/msg/Twist"]
+    vector = store.types["geometry_msgs/msg/Vector3"]
+    twist = store.types["geometry_msgs/msg/Twist"]
     stamp = store.types["builtin_interfaces/msg/Time"](0, 0)
-    header = store.types["std_msgs/msg/Header"](*[0] * (kind == "ros1"), stamp, "")
+    sequence_number = [0] if kind == "ros1" else []
+    header = store.types["std_msgs/msg/Header"](*sequence_number, stamp, "")
     if kind == "ros1":
         writer = rosbag1.Writer(tmp_path / "a.bag")
     else:
@@ -301,7 +305,8 @@ def test_ros_bags(tmp_path, kind):
 
 def converted_to_mcap(bag):
     with rosbag1.Reader(bag) as reader, bag.with_name("b.mcap").open("wb") as file:
-        writer, channels = McapWriter(file), {}
+        writer = McapWriter(file)
+        channels = {}
         writer.start("ros1")
         for topic in reader.connections:
             schema = writer.register_schema(topic.msgtype.replace("/msg", ""), "ros1msg", topic.msgdef.data.encode())

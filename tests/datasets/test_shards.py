@@ -24,27 +24,35 @@ class Handler(SimpleHTTPRequestHandler):
     """Answers with the `server.quirks`, and hangs up halfway through the answers that `server.drops` picks."""
 
     def do_HEAD(self):
-        self.send_error(405) if "refuses HEAD" in self.server.quirks else super().do_HEAD()
+        if "refuses HEAD" in self.server.quirks:
+            self.send_error(405)
+        else:
+            super().do_HEAD()
 
     def do_GET(self):
-        path, quirks = Path(self.translate_path(self.path)), self.server.quirks
+        path = Path(self.translate_path(self.path))
+        quirks = self.server.quirks
         self.server.requests.append(self.path)
         if "forbids all" in quirks or not path.is_file():
             return self.send_error(403 if {"forbids all", "403 for missing"} & quirks else 404)
-        data, headers = path.read_bytes(), {}
+        data = path.read_bytes()
+        headers = {}
         if self.headers["Range"] and "ignores Range" not in quirks:
             first, last = map(int, re.findall(r"\d+", self.headers["Range"]))
             if first >= len(data):
                 return self.send_error(416)
             last = min(last, len(data) - 1, first + 50_000 if "sends less" in quirks else last)
             first -= first % 100_000 if "starts earlier" in quirks else 0
-            first, last = (0, last - first) if "always starts at 0" in quirks else (first, last)
+            if "always starts at 0" in quirks:
+                last -= first
+                first = 0
             size = "*" if "unknown size" in quirks else len(data)
             headers = {"Content-Range": f"bytes {first}-{last}/{size}"}
             data = data[first : last + 1]
         self.send_response(206 if headers else 200)
         if "gzip" in quirks:
-            data, headers = gzip.compress(data, 1), {"Content-Encoding": "gzip"}
+            data = gzip.compress(data, 1)
+            headers = {"Content-Encoding": "gzip"}
         for name, value in (headers | {"Content-Length": len(data)}).items():
             if f"no {name}" not in quirks:
                 self.send_header(name, str(value))
@@ -59,7 +67,9 @@ class Handler(SimpleHTTPRequestHandler):
 @contextmanager
 def served(folder, *quirks, drops=lambda number: False):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
-        server.quirks, server.drops, server.requests = set(quirks), drops, []
+        server.quirks = set(quirks)
+        server.drops = drops
+        server.requests = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
@@ -158,17 +168,17 @@ def test_the_cache_keeps_to_its_size_and_never_mixes_keys():
     cache = DiskCache(984, gigabytes=1e-5)
     for key in range(25):
         cache.put(key, bytes([key]) * (900 + key))
-    assert [cache.get(key) for key in range(26)] == [None] * 15 + [bytes([k]) * (900 + k) for k in range(15, 25)] + [
-        None
-    ]
+    last_ten = [bytes([key]) * (900 + key) for key in range(15, 25)]
+    assert [cache.get(key) for key in range(26)] == [None] * 15 + last_ten + [None]
 
 
-def test_damage_is_named_and_skipped_up_to_a_share(tmp_path, shards, caplog):
+def test_damage_is_named_and_skipped_up_to_a_limit(tmp_path, shards, caplog):
     (shard,) = shutil.copytree(shards, tmp_path / "shards").glob("*.tar")
     data = bytearray(shard.read_bytes())
     data[2000] ^= 1
     shard.write_bytes(data)
-    batch = everything(damaged := Shards(tmp_path / "shards"))
+    damaged = Shards(tmp_path / "shards")
+    batch = everything(damaged)
     assert damaged.damaged_frames == 1 and 0 not in batch["frame"] and shard.name in caplog.text
     shard.write_bytes(data[: int(0.97 * len(data))])
     assert 1 < Shards(tmp_path / "shards").damaged_frames < 0.05 * damaged.first_frames[-1]

@@ -15,7 +15,8 @@ from ppgeo.imaging.travel_point import TravelPoint
 
 def test_our_elu_is_pytorchs():
     inputs = torch.linspace(-30, 5, 200, requires_grad=True)
-    ours, theirs = elu(inputs), torch.nn.functional.elu(inputs)
+    ours = elu(inputs)
+    theirs = torch.nn.functional.elu(inputs)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(outputs.sum(), inputs) for outputs in (ours, theirs)))
 

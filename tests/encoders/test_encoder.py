@@ -59,7 +59,8 @@ def test_freezing_modes_change_exactly_what_they_say(gray):
 @pytest.mark.parametrize("name", BACKBONES[1:])
 def test_partial_trains_the_start_of_any_backbone(name):
     encoder = ppgeo.load_encoder(f"random:{name}", freeze="partial")
-    changed, names = changed_by_training(encoder), [name for name, _ in encoder.named_parameters()]
+    changed = changed_by_training(encoder)
+    names = [name for name, _ in encoder.named_parameters()]
     assert f"backbone.{encoder.backbone.pretrained_cfg['first_conv']}.weight" in changed
     assert names[-1] not in changed and 4 < len(changed & set(names)) < len(names) / 2
 
@@ -67,8 +68,10 @@ def test_partial_trains_the_start_of_any_backbone(name):
 @pytest.mark.parametrize("gray", [False, True])
 def test_the_state_dict_loads_strictly_elsewhere(tmp_path, run, gray):
     about = ppgeo.export(run, tmp_path / "a.pt", gray=gray)
-    state, image = torch.load(tmp_path / "a.pt", weights_only=True), torch.rand(1, about["channels"], 64, 96)
-    vision, other = torchvision.models.resnet18(), timm.create_model("resnet18", in_chans=about["channels"])
+    state = torch.load(tmp_path / "a.pt", weights_only=True)
+    image = torch.rand(1, about["channels"], 64, 96)
+    vision = torchvision.models.resnet18()
+    other = timm.create_model("resnet18", in_chans=about["channels"])
     vision.conv1 = torch.nn.Conv2d(about["channels"], 64, 7, 2, 3, bias=False)
     vision.load_state_dict(state)
     other.load_state_dict(state)

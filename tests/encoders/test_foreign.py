@@ -61,7 +61,8 @@ def monodepth2(parts, tmp_path_factory):
 
 @pytest.mark.parametrize("prefix", [None, "", "module.encoder_q.", "motionnet.visual_encoder.encoder."])
 def test_encoders_keep_their_own_normalisation(tmp_path, prefix):
-    theirs, image = torchvision.models.resnet34().eval(), torch.rand(1, 3, 64, 64)
+    theirs = torchvision.models.resnet34().eval()
+    image = torch.rand(1, 3, 64, 64)
     state = theirs.state_dict()
     torch.save(state if prefix is None else {"state_dict": prefixed(prefix, state)}, tmp_path / "a.ckpt")
     expected = torch.nn.Sequential(*list(theirs.children())[:-2])(torchvision.transforms.Normalize(*IMAGENET)(image))
@@ -90,7 +91,8 @@ def test_wrong_and_damaged_checkpoints_are_refused(tmp_path, parts):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "sprung"),)
 
-    state, path = torchvision.models.resnet18().state_dict(), tmp_path / "a.ckpt"
+    state = torchvision.models.resnet18().state_dict()
+    path = tmp_path / "a.ckpt"
     cases = {
         "could run code": {"state_dict": Trap()},
         "not a checkpoint that ppgeo knows": {"weight": torch.ones(1)},

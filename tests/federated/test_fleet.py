@@ -24,7 +24,14 @@ def logs(tmp_path_factory):
 
 
 def test_only_weights_counts_and_metrics_leave_a_vehicle_and_one_may_drop_out(tmp_path, logs, command, monkeypatch):
-    ask, start, arrived, vehicles = ClientPool.ask, federated_server._start_vehicle, [], []
+    ask = ClientPool.ask
+    start_vehicle = federated_server._start_vehicle
+    arrived = []
+    vehicles = []
+
+    def start_and_record(*arguments):
+        vehicles.append(start_vehicle(*arguments))
+        return vehicles[-1]
 
     def tapped(self, nodes, order, *arguments):
         if order.get("round") == 2:
@@ -34,7 +41,7 @@ def test_only_weights_counts_and_metrics_leave_a_vehicle_and_one_may_drop_out(tm
         return replies
 
     monkeypatch.setattr(ClientPool, "ask", tapped)
-    monkeypatch.setattr(federated_server, "_start_vehicle", lambda *a: (vehicles.append(start(*a)), vehicles[-1])[1])
+    monkeypatch.setattr(federated_server, "_start_vehicle", start_and_record)
     call = ("federate", *logs, "--out", tmp_path, "--rounds", 2, "--head", "lstm", "--epochs", 20, *OPTIONS)
     result = command(*call)
     assert result["vehicles_by_round"] == [2, 1, 1] and command(*call) == result

@@ -79,7 +79,7 @@ def start_vehicle(connection):
 def dismiss(grid, vehicle):
     """Waits for the one vehicle, sends it an order, and returns the name that the server knows it by."""
     client_pool = ClientPool(grid, 120, lambda: None)
-    (node,) = client_pool.present()
+    (node,) = client_pool.wait_for_vehicles()
     grid.push_messages([Message(RecordDict({"order": ConfigRecord({"json": "leave"})}), node, "train")])
     vehicle.join(120)
     return client_pool.names[node]
@@ -205,7 +205,7 @@ def connected(server, name):
 
 @pytest.mark.parametrize("port", ["listen", "loopback"])
 @pytest.mark.parametrize("claim", ["no key", "its own key", "a vehicle's public key"])
-def test_a_peer_without_a_key_is_refused_on_every_route(server, port, open_run_folder):
+def test_a_peer_without_a_key_is_refused_on_every_route(server, port, claim):
     """The routes include those that join, fetch the model, send weights, register a key and stop the run."""
     url = f"https://{server.address if port == 'listen' else server.loopback}"
     private, public = generate_key_pairs()
@@ -216,14 +216,14 @@ def test_a_peer_without_a_key_is_refused_on_every_route(server, port, open_run_f
         connected(server, "vehicle-1") as (node, vehicles_key),
         httpx.Client(base_url=url, verify=trust, trust_env=False) as peer,
     ):
-        claimed = public_key_to_bytes(public) if open_run_folder == "its own key" else vehicles_key
+        claimed = public_key_to_bytes(public) if claim == "its own key" else vehicles_key
         now = datetime.now(UTC).isoformat()
         signed = {
             FLEET_HTTP_PUBLIC_KEY_HEADER: b64encode(claimed),
             FLEET_HTTP_SIGNATURE_HEADER: b64encode(sign_message(private, now.encode())),
             TIMESTAMP_HEADER: now,
         }
-        headers = {"content-type": PROTOBUF_MEDIA_TYPE} | ({} if open_run_folder == "no key" else signed)
+        headers = {"content-type": PROTOBUF_MEDIA_TYPE} | ({} if claim == "no key" else signed)
         for (method, path), kind in PROTOBUF_REQUEST_TYPES.items():
             known = {
                 "run_id": run,

@@ -17,7 +17,7 @@ from ppgeo.core import serialization
 from ppgeo.federated import client_pool, weights
 from ppgeo.federated import server as federated_server
 from ppgeo.federated.client import Vehicle
-from ppgeo.finetune.run import StartingPoint
+from ppgeo.finetune.starting_point import StartingPoint
 
 REPORT = {
     "outputs": [0, 1],
@@ -46,8 +46,8 @@ class ScriptedVehicle:
         task = json.loads(request["order"]["json"])["task"]
         self.tasks.append(task)
         scores = {"loss": self.value, "steering_rmse": self.value, "constant_rmse": 1.0, "validation-examples": 10}
-        figures = REPORT if task == "prepare" else scores
-        reply = RecordDict({"metrics": MetricRecord(figures | {"num-examples": self.frames})})
+        metrics = REPORT if task == "prepare" else scores
+        reply = RecordDict({"metrics": MetricRecord(metrics | {"num-examples": self.frames})})
         if task == "train":
             received = request["weights"].to_torch_state_dict()
             reply["weights"] = ArrayRecord({name: torch.full_like(t, self.value) for name, t in received.items()})
@@ -86,8 +86,8 @@ def run_fleet(tmp_path, monkeypatch):
     def run(*vehicles, rounds=1):
         config = ppgeo.FederateConfig(rounds=rounds)
         encoder = ppgeo.load_encoder("random:small_cnn")
-        present = client_pool.ClientPool(ScriptedGrid(vehicles), config.timeout, lambda: None)
-        state = federated_server._Fleet(present, StartingPoint(encoder, None, None), config, tmp_path).run()
+        pool = client_pool.ClientPool(ScriptedGrid(vehicles), config.timeout, lambda: None)
+        state = federated_server._FederatedTrainer(pool, StartingPoint(encoder, None, None), config, tmp_path).run()
         head = serialization.under("head.", serialization.read_tensors(tmp_path / "last.safetensors", "model").tensors)
         return state.history, torch.cat([t.flatten() for t in head.values() if t.is_floating_point()]).numpy()
 
@@ -211,7 +211,7 @@ def test_damaged_arrays_are_refused_or_load_as_finite_weights(position, damage):
     data = whole.data[:position] + damage + whole.data[position + 4 :]
     tensors = {"weight": torch.full((2,), math.nan)}
     try:
-        weights.unpack(ArrayRecord({"weight": Array(whole.dtype, whole.shape, whole.stype, data)}), tensors)
+        weights.unpack_weights(ArrayRecord({"weight": Array(whole.dtype, whole.shape, whole.stype, data)}), tensors)
     except ppgeo.UserError:
         assert data != whole.data and tensors["weight"].isnan().all()
     else:

@@ -1,3 +1,5 @@
+"""Fine-tuning from end to end: splits, augmentation, freezing, exports and comparisons."""
+
 import csv
 import shutil
 from dataclasses import replace
@@ -12,9 +14,9 @@ import ppgeo
 from ppgeo.datasets.footage.video import Video
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.weights import read_model
-from ppgeo.evaluation import comparison
+from ppgeo.evaluation.comparison import run as comparison
 from ppgeo.exporting.policy_graph import PolicyGraph
-from ppgeo.finetune.data.augment import corrected, move_camera
+from ppgeo.finetune.data.augment import correct_labels, move_camera
 from ppgeo.finetune.data.dataset import choose_framing, prepare
 from ppgeo.finetune.data.frames import LabelledFrames
 from ppgeo.finetune.data.splits import hold_out, take_blocks
@@ -29,7 +31,8 @@ def relabelled(video, drive, folder, steering):
 
 
 def timeline(*lengths):
-    times, drive = np.concatenate([np.arange(n) / 10 for n in lengths]), np.repeat(range(len(lengths)), lengths)
+    times = np.concatenate([np.arange(n) / 10 for n in lengths])
+    drive = np.repeat(range(len(lengths)), lengths)
     return LabelledFrames(None, None, times, drive, np.zeros(len(times), int), {}), np.arange(len(times))
 
 
@@ -44,10 +47,10 @@ def test_held_out_frames_are_never_neighbours_of_training_frames(lengths):
 
 
 @given(st.floats(0.05, 0.9), st.integers(0, 9))
-def test_a_label_fraction_comes_in_blocks(share, seed):
+def test_a_label_fraction_comes_in_blocks(fraction, seed):
     frames, rows = timeline(3000)
-    taken = take_blocks(frames, rows, share, seed)
-    assert len(set(taken)) == pytest.approx(share * 3000, rel=0.03)
+    taken = take_blocks(frames, rows, fraction, seed)
+    assert len(set(taken)) == pytest.approx(fraction * 3000, rel=0.03)
     assert len(taken) / (1 + (np.diff(taken) > 1).sum()) >= 35
 
 
@@ -63,15 +66,17 @@ def test_a_camera_moved_right_sees_the_road_move_left_and_steers_left():
     image[..., 50] = 1
     moved = move_camera(image, torch.tensor([0.1]), horizon=0.5)[0, 0].argmax(1)
     assert (moved[0], moved[-1]) == (50, 40)
-    labels, shift = torch.tensor([[1500.0, 7], [1500, 7], [1600, 7]]), torch.tensor([0.1, 0.1, 0])
-    found = corrected(labels, shift, torch.tensor([False, True, True]), straight=1500, leftwards=-100)
+    labels = torch.tensor([[1500.0, 7], [1500, 7], [1600, 7]])
+    shift = torch.tensor([0.1, 0.1, 0])
+    found = correct_labels(labels, shift, torch.tensor([False, True, True]), straight=1500, left_turn=-100)
     assert found.tolist() == [[1475, 7], [1525, 7], [1400, 7]]
 
 
 @pytest.mark.parametrize("freeze", ["frozen", "partial", "unfrozen"])
 def test_training_changes_exactly_what_the_mode_says(tmp_path, clip, run, command, freeze):
     command("finetune", clip, "--encoder", run, "--out", tmp_path, "--freeze", freeze, "--epochs", 4, "--gray")
-    before, after = ppgeo.load_encoder(run, gray=True).state_dict(), ppgeo.load_encoder(tmp_path).state_dict()
+    before = ppgeo.load_encoder(run, gray=True).state_dict()
+    after = ppgeo.load_encoder(tmp_path).state_dict()
     changed = {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])}
     early = {"conv1", "bn1", "layer1"}
     assert changed == {"frozen": set(), "partial": early, "unfrozen": early | {"layer2", "layer3", "layer4"}}[freeze]
@@ -129,7 +134,9 @@ def test_a_comparison_can_be_stopped_and_continued(tmp_path, video, run, monkeyp
     monkeypatch.chdir(tmp_path)
     ppgeo.export(run, "=<i>$_$.safetensors")
     options = ("--encoder", "=<i>$_$.safetensors", "--out", "study", "--baselines", "random", "--epochs", 2)
-    study, real, fits = ("compare", video, *options, "--seeds", 2, "--label-fraction", 0.5), comparison.fit, []
+    study = ("compare", video, *options, "--seeds", 2, "--label-fraction", 0.5)
+    real = comparison.fit_policy
+    fits = []
 
     def once_interrupted(*arguments):
         fits.append(arguments[3])
@@ -137,7 +144,7 @@ def test_a_comparison_can_be_stopped_and_continued(tmp_path, video, run, monkeyp
             raise ppgeo.UserError("stopped")
         return real(*arguments)
 
-    monkeypatch.setattr(comparison, "fit", once_interrupted)
+    monkeypatch.setattr(comparison, "fit_policy", once_interrupted)
     assert "stopped" in refusal(*study)
     table = command(*study)["table"]
     assert len(fits) == 5 and [row["seeds"] for row in table] == [2, 2]

@@ -9,7 +9,7 @@ import torch
 import ppgeo
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.finetune.data.dataset import choose_framing, prepare
-from ppgeo.finetune.run import select_labelled_rows
+from ppgeo.finetune.training_setup import select_labelled_rows
 
 QUICK = ("--encoder", "random:small_cnn", "--size", "64x64", "--epochs", 3)
 LEARNING = ("--encoder", "random:small_cnn", "--size", "64x96", "--freeze", "unfrozen", "--learning-rate", 2e-3)

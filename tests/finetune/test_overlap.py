@@ -46,7 +46,8 @@ def test_compare_refuses_a_test_that_is_a_copy(tmp_path, video, pictures, refusa
 
 
 def test_compare_states_which_encoder_was_pretrained_on_the_test(tmp_path, run, clip, pictures, other_lap, command):
-    ppgeo.export(run, encoder := tmp_path / "encoder.safetensors")
+    encoder = tmp_path / "encoder.safetensors"
+    ppgeo.export(run, encoder)
     for name, images, expected in (("copy", pictures[20:80], [str(encoder)]), ("lap", other_lap[20:80], [])):
         test = write_log(tmp_path / f"{name}.mkv", images)
         result = command("compare", clip, "--encoder", encoder, "--out", tmp_path / name, "--test", test, *STUDY)

@@ -41,7 +41,8 @@ def test_an_impossible_camera_is_refused(camera):
 
 @given(st.floats(-0.02, 0.02), st.floats(-0.08, 0.08), st.floats(-0.02, 0.02))
 def test_rotation_is_solved_despite_other_traffic(pitch, yaw, roll):
-    random, camera = np.random.default_rng(0), Camera(0.8, 1.6, 0.5, 0.4)
+    random = np.random.default_rng(0)
+    camera = Camera(0.8, 1.6, 0.5, 0.4)
     first = random.uniform(0.05, 0.95, (100, 2))
     points = np.column_stack([camera.rays(first), np.ones(100)]) * random.uniform(8, 60, (100, 1))
     moved = points @ rotation_matrices(np.array([[pitch, yaw, roll]]))[0].T - (yaw / 2, -pitch / 2, 1)

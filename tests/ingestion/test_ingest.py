@@ -93,7 +93,7 @@ def test_a_splice_keeps_only_the_driving(tmp_path, pictures):
     assert {"parked", "blank", "panning"} <= ours.recordings[0].frames_dropped.keys()
 
 
-def test_bars_are_cut_and_fixtures_masked(tmp_path, pictures):
+def test_bars_are_cut_and_the_bonnet_and_timestamp_masked(tmp_path, pictures):
     def dirty(number, image):
         image = image.copy()
         cv2.ellipse(image, (128, 150), (110, 32), 0, 0, 360, (150, 30, 30), -1)
@@ -101,7 +101,8 @@ def test_bars_are_cut_and_fixtures_masked(tmp_path, pictures):
         return np.pad(image, ((0, 0), (16, 16), (0, 0)))
 
     ours = ingested(tmp_path, [dirty(*numbered) for numbered in enumerate(pictures)])
-    framing, batch = ours.recordings[0].framing, Clips(ours, 2).read(range(50))
+    framing = ours.recordings[0].framing
+    batch = Clips(ours, 2).read(range(50))
     assert (framing.crop.left, framing.crop.right) == pytest.approx((16 / 288, 272 / 288), abs=0.01)
     mask = framing.restore(batch["mask"][0].float().numpy(), framing.frame_size)
     assert np.nanmax(mask[124:, 90:200]) == 0
@@ -147,7 +148,8 @@ def test_recordings_are_added_and_a_broken_one_is_reported(tmp_path, shards, vid
 
 
 def test_an_interrupted_ingest_continues(tmp_path, video, clip, monkeypatch):
-    real, read = folder_module.ingest_recording, []
+    real = folder_module.ingest_recording
+    read = []
 
     def once_interrupted(footage, *arguments):
         read.append(footage.path)

@@ -1,4 +1,4 @@
-"""Memory, depth, state and novelty."""
+"""Recurrent heads, depth, state and novelty."""
 
 import csv
 import shutil
@@ -67,7 +67,8 @@ def random_policy(head, fusion, path):
 
 @pytest.mark.parametrize(("head", "fusion"), VARIANTS)
 def test_a_window_single_steps_and_onnx_agree_over_100_steps(tmp_path, pictures, head, fusion):
-    path, random = random_policy(head, fusion, tmp_path / "a.safetensors"), np.random.default_rng(0)
+    path = random_policy(head, fusion, tmp_path / "a.safetensors")
+    random = np.random.default_rng(0)
     ground = (4e5 / np.arange(1, 31).clip(8)[:, None] + random.uniform(0, 3000, (100, 30, 40))).astype(np.uint16)
     observations = [
         Observation(cv2.resize(p, (128, 72)), random.random(1, "f4"), d) for p, d in zip(pictures, ground, strict=False)
@@ -106,7 +107,8 @@ def test_each_variant_learns_and_continues_exactly(tmp_path, log, monkeypatch, h
     config = replace(config, epochs=16, batch_size=64, learning_rate=2e-3)
     result = ppgeo.run_finetuning(log, "random:small_cnn", tmp_path / "whole", config)["validation"]
     assert result["steering_rmse"] < 0.8 * result["constant_rmse"]
-    forward, calls = PolicyTask.forward, iter(range(16))
+    forward = PolicyTask.forward
+    calls = iter(range(16))
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
         patch.setattr(PolicyTask, "forward", lambda *arguments: (next(calls), forward(*arguments))[1])
         ppgeo.run_finetuning(log, "random:small_cnn", tmp_path / "broken", config)
@@ -122,10 +124,8 @@ def test_state_and_sensor_reach_every_command(tmp_path, log, video, command, ref
         "outputs"
     ] == ["steering"]
     command("predict", tmp_path / "p", log, "--out", tmp_path / "a.csv")
-    table, scores = (
-        np.genfromtxt(tmp_path / "a.csv", delimiter=",", names=True),
-        command("evaluate", tmp_path / "p", log),
-    )
+    table = np.genfromtxt(tmp_path / "a.csv", delimiter=",", names=True)
+    scores = command("evaluate", tmp_path / "p", log)
     true = read_drives(log)[0].labels["steering"]
     assert scores["steering"]["rmse"] == pytest.approx(np.sqrt(np.mean((table["steering"] - true) ** 2)), rel=1e-3)
     assert scores["novelty"]["novel_share"] == pytest.approx(np.mean(table["novelty"] > 1))
@@ -162,12 +162,13 @@ def test_novelty_flags_a_covered_lens_and_few_familiar_frames(policy, pictures):
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=5), st.sampled_from(["time", "drive", "label"]))
 def test_windows_never_cross_a_gap(lengths, gap):
-    part = np.repeat(range(len(lengths)), lengths := np.add(lengths, 3))
+    part = np.repeat(range(len(lengths)), np.add(lengths, 3))
     rows = np.arange(len(part)) + part * (gap == "label")
     every = np.arange(rows[-1] + 1)
     owner = part[np.searchsorted(rows, every)]
     frames = LabelledFrames(None, None, every / 10 + owner * (gap == "time"), owner * (gap == "drive"), 0 * every, {})
-    picked, counted = (windows := Windows(frames, rows, 16, stride=16)).rows(np.arange(len(windows)))
+    windows = Windows(frames, rows, 16, stride=16)
+    picked, counted = windows.rows(np.arange(len(windows)))
     assert picked[counted].tolist() == rows.tolist() and (np.ptp(owner[picked], axis=1) == 0).all()
 
 
@@ -187,11 +188,15 @@ def test_the_geometric_grid_lies_flat_on_a_road():
 
 
 def test_grad_cam_follows_the_output_and_visual_backprop_the_activation(tmp_path):
-    maps, gradient = torch.rand(1, 4, 3, 6) * 0.1, torch.zeros(1, 4, 3, 6)
-    maps[0, 0, 1, 1] = maps[0, 1, 2, 4] = gradient[0, 1] = 1
+    maps = torch.rand(1, 4, 3, 6) * 0.1
+    gradient = torch.zeros(1, 4, 3, 6)
+    maps[0, 0, 1, 1] = 1
+    maps[0, 1, 2, 4] = 1
+    gradient[0, 1] = 1
     assert grad_cam(maps, gradient).argmax() == 16
     fine = torch.zeros(1, 2, 6, 12)
-    fine[..., 2, 2] = fine[..., 0, 11] = 1
+    fine[..., 2, 2] = 1
+    fine[..., 0, 11] = 1
     assert visual_backprop([fine, maps]).argmax() == 26
     policy = ppgeo.load_policy(random_policy("lstm", "none", tmp_path / "a.safetensors")).policy
     inputs = (torch.rand(2, 3, 64, 96), torch.ones(2, 1), None)

@@ -15,14 +15,15 @@ from ppgeo.depth.network import MAX_DEPTH, MIN_DEPTH, inverse_depth
 from ppgeo.pose.from_tracks import solve_distance, unit_motion
 from ppgeo.pretrain.losses import photometric
 from ppgeo.pretrain.losses.clip import clip_loss
-from ppgeo.pretrain.losses.ground import Ground
+from ppgeo.pretrain.losses.ground import GroundPrior
 from ppgeo.pretrain.losses.photometric import PhotometricError, Views, smoothness_loss, view_synthesis_loss, warp
-from ppgeo.pretrain.tasks.flips import flip_some
+from ppgeo.pretrain.tasks.flips import random_flip
 
 
 @given(st.integers(2, 50), st.integers(2, 50), st.floats(0.3, 2), st.floats(0.2, 0.8))
 def test_an_identity_pose_reproduces_the_image(height, width, focal, centre):
-    images, camera = torch.rand(1, 2, 3, height, width), torch.tensor([[focal, 2 * focal, centre, 1 - centre]])
+    images = torch.rand(1, 2, 3, height, width)
+    camera = torch.tensor([[focal, 2 * focal, centre, 1 - centre]])
     warped = warp(images, torch.rand(1, 1, height, width), torch.zeros(1, 2, 6), camera)
     torch.testing.assert_close(warped, images, atol=1e-4, rtol=0)
 
@@ -73,12 +74,14 @@ def test_masked_pixels_leave_the_loss(truth):
 
 
 def test_the_fast_error_and_its_gradient_equal_the_textbook_form():
-    target, image = torch.rand(2, 3, 9, 12).double(), torch.rand(2, 3, 9, 12).double().requires_grad_()
+    target = torch.rand(2, 3, 9, 12).double()
+    image = torch.rand(2, 3, 9, 12).double().requires_grad_()
 
     def mean(values):
         return torch.nn.functional.avg_pool2d(torch.nn.functional.pad(values, (1,) * 4, "reflect"), 3, 1)
 
-    a, b = mean(image), mean(target)
+    a = mean(image)
+    b = mean(target)
     ssim = (2 * a * b + 1e-4) * (2 * (mean(image * target) - a * b) + 9e-4)
     ssim = ssim / ((a**2 + b**2 + 1e-4) * (mean(image**2) - a**2 + mean(target**2) - b**2 + 9e-4))
     expected = (0.85 * (1 - ssim) / 2 + 0.15 * (image - target).abs()).mean(1)
@@ -92,22 +95,25 @@ def test_flipping_everything_leaves_the_loss_as_it_is(shards):
     batch["motion"] = torch.randn(2, 2, 6) * 0.02
 
     def both(batch):
-        clips, disparities = to_float(batch["frames"]), [batch["disparity"]]
+        clips = to_float(batch["frames"])
+        disparities = [batch["disparity"]]
         motions = (batch["motion"], unit_motion(batch["guide"]) * 0.05)
         return [clip_loss(batch, clips, disparities, m, batch["camera"], 1.0, True)[0].item() for m in motions]
 
-    assert both(flip_some(batch, 1.0)) == pytest.approx(both(batch), rel=1e-4)
+    assert both(random_flip(batch, 1.0)) == pytest.approx(both(batch), rel=1e-4)
 
 
 def test_the_loss_in_parts_and_its_gradients_equal_the_loss_at_once(shards, monkeypatch):
-    monkeypatch.setattr(photometric, "_CPU_PIXELS", 2 * 64 * 128)
+    monkeypatch.setattr(photometric, "_CPU_CHUNK_PIXELS", 2 * 64 * 128)
     batch = Clips(Shards(shards), 3).read(range(0, 50, 10))
-    clips, mask = to_float(batch["frames"]), torch.rand(5, 64, 128) > torch.rand(5, 1, 1)
+    clips = to_float(batch["frames"])
+    mask = torch.rand(5, 64, 128) > torch.rand(5, 1, 1)
     inputs = [
         tensor.requires_grad_()
         for tensor in (torch.randn(5, 2, 6) * 0.02, batch["camera"], torch.rand(5, 1, 64, 128) * 0.2)
     ]
-    (motion, camera, disparity), error = inputs, PhotometricError(clips[:, 1])
+    motion, camera, disparity = inputs
+    error = PhotometricError(clips[:, 1])
     best = torch.cat([error(warp(clips[:, ::2], disparity, motion, camera)), error(clips[:, ::2])], 1).min(1).values
     expected = best[mask].mean() + 1e-3 * smoothness_loss(disparity, clips[:, 1])
     found, _ = view_synthesis_loss(Views(clips[:, 1], clips[:, ::2], motion, camera, mask), [disparity])
@@ -120,7 +126,7 @@ def test_a_car_must_stand_on_the_road(drive):
     empty, true = (torch.tensor(drive.render(0, *cars)[1])[None, None] for cars in ((), [drive.lead_car(0)]))
     batch = {"mask": torch.ones(1, *drive.size, dtype=torch.bool), "travel": torch.tensor([astuple(drive.camera)[2:]])}
     standing, hole, hovering = (
-        Ground(1 / torch.where(true < empty, factor * true, true) - 0.001, batch).standing_loss()
+        GroundPrior(1 / torch.where(true < empty, factor * true, true) - 0.001, batch).standing_loss()
         for factor in (1, 50, 0.5)
     )
     assert min(hole, hovering) > 10 * standing + 1e-3

@@ -13,11 +13,18 @@ from ppgeo.datasets.shards.reader import Shards
 from ppgeo.encoders.weights import read_model
 from ppgeo.pose.network import MotionNet
 from ppgeo.pose.projection import view_units
-from ppgeo.pretrain.health import find_encoder_faults, find_faults, find_teacher_faults, health_figures, health_metrics
-from ppgeo.pretrain.initialise import Start, stored_geometry
+from ppgeo.pretrain.health import (
+    find_encoder_faults,
+    find_geometry_faults,
+    find_teacher_faults,
+    health_metrics,
+    summarise_health,
+)
+from ppgeo.pretrain.initialise import Initialiser, stored_geometry
 from ppgeo.pretrain.recipes import GUIDED
+from ppgeo.pretrain.tasks.augment import bend_road
 from ppgeo.pretrain.tasks.geometry import GeometryTask
-from ppgeo.pretrain.tasks.motion import MotionTask, _bend
+from ppgeo.pretrain.tasks.motion import MotionTask
 from ppgeo.pretrain.tasks.teacher import Teacher
 
 TINY = ("--init", "random:resnet10t", "--batch-size", 3)
@@ -57,11 +64,12 @@ def test_stage_2_needs_a_healthy_teacher(tmp_path, run, shards, refusal):
 
 def test_each_health_check_can_fail(shards):
     batch = Clips(Shards(shards), 3).read(range(0, 100, 10))
-    road, yaw = torch.linspace(0.01, 0.3, 64).view(64, 1).expand(10, 1, 64, 128), batch["guide"][..., 1]
+    road = torch.linspace(0.01, 0.3, 64).view(64, 1).expand(10, 1, 64, 128)
+    yaw = batch["guide"][..., 1]
 
     def faults(disparity=road, camera=batch["camera"], yaw=yaw):
         metrics = health_metrics(disparity, camera, batch, yaw, uses_tracks=True)
-        return " ".join(find_faults(health_figures({name: float(value) for name, value in metrics.items()})))
+        return " ".join(find_geometry_faults(summarise_health({name: float(value) for name, value in metrics.items()})))
 
     assert faults() == ""
     assert "collapsed" in faults(disparity=road * 0 + 0.1)
@@ -90,9 +98,11 @@ def test_a_warm_start_fits_what_is_missing_and_never_gets_worse(tmp_path, run, s
 
 def test_the_teacher_is_asked_once_and_the_gap_is_not_guessed(tmp_path, run, shards):
     data = Shards(shards)
-    geometry, calls = stored_geometry(read_model(run, "geometry"), data.recordings), []
+    geometry = stored_geometry(read_model(run, "geometry"), data.recordings)
+    calls = []
     geometry.register_forward_hook(lambda *_: calls.append(1))
-    teacher, batch = Teacher(geometry, (64, 128), 2, 1, tmp_path), Clips(data, 2).read([5, 9])
+    teacher = Teacher(geometry, (64, 128), 2, 1, tmp_path)
+    batch = Clips(data, 2).read([5, 9])
     task = MotionTask(MotionNet(ppgeo.load_encoder("random:resnet10t"), True), teacher, GUIDED, 0.1, 0).eval()
     twice_as_long = task(batch | {"seconds": 2 * batch["seconds"]})[0]
     task.gap /= 2
@@ -104,9 +114,9 @@ def test_an_exported_encoder_in_the_working_folder_starts_stage_2(tmp_path, run,
     monkeypatch.chdir(tmp_path)
     ppgeo.export(run, "encoder.safetensors")
     recordings = Shards(shards).recordings
-    start = Start(ppgeo.PretrainConfig(init="encoder.safetensors"), recordings)
-    assert start.geometry_file is None and start.encoder().spec.name == "resnet18"
-    assert Start(ppgeo.PretrainConfig(init=str(run)), recordings).geometry_file.description["kind"] == "geometry"
+    initialiser = Initialiser(ppgeo.PretrainConfig(init="encoder.safetensors"), recordings)
+    assert initialiser.geometry_file is None and initialiser.encoder().spec.name == "resnet18"
+    assert Initialiser(ppgeo.PretrainConfig(init=str(run)), recordings).geometry_file.description["kind"] == "geometry"
 
 
 def test_mixed_precision_agrees_with_float32(run, shards):
@@ -114,7 +124,8 @@ def test_mixed_precision_agrees_with_float32(run, shards):
     task = GeometryTask(
         stored_geometry(read_model(run, "geometry"), data.recordings), GUIDED, data.recordings, 0
     ).eval()
-    batch, results = Clips(data, 3).read(range(0, 60, 10)), []
+    batch = Clips(data, 3).read(range(0, 60, 10))
+    results = []
     for mixed in (False, True):
         with torch.autocast("cpu", torch.bfloat16, mixed):
             loss, _ = task(batch)
@@ -132,7 +143,7 @@ def test_a_bent_road_leads_where_the_added_yaw_turns():
     line = torch.zeros(8, 3, 64, 128)
     line[..., 64] = 1
     torch.manual_seed(0)
-    bent, motion = _bend(line, batch)
+    bent, motion = bend_road(line, batch)
     far, near = (64 - bent[:, 0, row].argmax(1) for row in (4, 63))
     # A positive yaw of `next_from_current` is a left turn.
     assert np.corrcoef(far, motion[:, 0, 1])[0, 1] > 0.98 and far.abs().sum() > 2 * near.abs().sum()
@@ -147,7 +158,7 @@ def test_a_bend_is_taken_back_in_the_unit_that_the_network_predicts(tmp_path, ru
     def loss(prior, yaw):
         """Of a network that sees a bend of `yaw` view units exactly."""
         bend = torch.tensor([0, yaw, 0, 0, 0, 0]).expand(2, 1, 6)
-        monkeypatch.setattr("ppgeo.pretrain.tasks.motion._bend", lambda images, batch: (images, bend))
+        monkeypatch.setattr("ppgeo.pretrain.tasks.motion.bend_road", lambda images, batch: (images, bend))
         network = torch.nn.Module()
         network.forward = lambda images: (batch["motion"][:, 0] * units + bend[:, 0]) / (1 if prior else units)
         task = MotionTask(network, teacher, replace(GUIDED, prior=prior, flips=False), data.recordings[0].gap, 0)
@@ -164,14 +175,14 @@ def test_an_all_zero_pose_network_fails_the_rotation_check(run, shards):
     task = GeometryTask(geometry, GUIDED, data.recordings, 0).eval()
     batch = Clips(data, 3).read(range(0, 100, 10))
 
-    def figures(confidence):
+    def summary(confidence):
         loss, metrics = task(batch | {"confidence": confidence})
         return task.summarise({name: value.item() for name, value in (metrics | {"loss": loss}).items()})
 
-    tracked = figures(batch["confidence"])
-    assert "no rotation" in " ".join(find_faults(tracked))
+    tracked = summary(batch["confidence"])
+    assert "no rotation" in " ".join(find_geometry_faults(tracked))
     # Stage 2 is only misled where the teacher has to ask that network.
     assert "no rotation" not in " ".join(find_teacher_faults(tracked))
-    assert "no rotation" in " ".join(find_teacher_faults(figures(batch["confidence"] * 0.1)))
+    assert "no rotation" in " ".join(find_teacher_faults(summary(batch["confidence"] * 0.1)))
     geometry.uses_tracks = False
-    assert "no rotation" in " ".join(find_teacher_faults(figures(batch["confidence"])))
+    assert "no rotation" in " ".join(find_teacher_faults(summary(batch["confidence"])))

@@ -25,10 +25,10 @@ from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.framing import Box
 from ppgeo.imaging.travel_point import TravelPoint
 from ppgeo.ingestion.report import _sheet
-from ppgeo.pretrain.initialise import Start
-from ppgeo.pretrain.losses.ground import Ground
+from ppgeo.pretrain.initialise import Initialiser
+from ppgeo.pretrain.losses.ground import GroundPrior
 from ppgeo.pretrain.recipes import GUIDED
-from ppgeo.pretrain.tasks.flips import flip_some
+from ppgeo.pretrain.tasks.flips import random_flip
 from tests.helpers import save_video
 
 WIDTH = 256
@@ -53,8 +53,8 @@ def tilted(level, index):
     rows, columns = np.mgrid[:HEIGHT, :WIDTH]
     points = np.dstack([columns, rows, np.ones_like(rows)]) @ (level_lens @ LEVEL_FROM_TILTED @ np.linalg.inv(LENS)).T
     source = (points[..., :2] / points[..., 2:]).astype("f4")
-    nearness = cv2.remap(1 / depth, source, None, cv2.INTER_LINEAR) * points[..., 2]
-    return cv2.remap(image, source, None, cv2.INTER_LINEAR), (1 / nearness).astype("f4")
+    inverse_depth = cv2.remap(1 / depth, source, None, cv2.INTER_LINEAR) * points[..., 2]
+    return cv2.remap(image, source, None, cv2.INTER_LINEAR), (1 / inverse_depth).astype("f4")
 
 
 @pytest.fixture(scope="module")
@@ -94,11 +94,11 @@ def true_motions(level):
 
 def test_all_frames_are_kept_and_their_motion_is_solved(level, folder, recording):
     assert recording.frames_kept == len(level.times)
-    guide = recording.index(folder / "shards")["guide"][:-1]
+    track_motion = recording.index(folder / "shards")["guide"][:-1]
     focal = recording.camera.fx
     rotations, _ = true_motions(level)
-    assert np.abs(guide[:, :3] / (focal, focal, 1) + rotations).mean() < 1e-3
-    assert np.median(guide[:, 3:], axis=0) / focal == pytest.approx(FORWARDS[:2], abs=0.02)
+    assert np.abs(track_motion[:, :3] / (focal, focal, 1) + rotations).mean() < 1e-3
+    assert np.median(track_motion[:, 3:], axis=0) / focal == pytest.approx(FORWARDS[:2], abs=0.02)
 
 
 def test_odometry_travels_along_the_road(tmp_path, level, folder, run):
@@ -111,14 +111,14 @@ def test_odometry_travels_along_the_road(tmp_path, level, folder, run):
 def test_the_true_depth_stands_on_the_road(level, folder, recording):
     batch = Clips(Shards(folder / "shards"), 2).read([0])
     batch["disparity"] = disparity_of(recording.framing.apply(tilted(level, 0)[1]))
-    plain, flipped = (Ground(each["disparity"], each) for each in (batch, flip_some(batch, 1.0)))
+    plain, flipped = (GroundPrior(each["disparity"], each) for each in (batch, random_flip(batch, 1.0)))
     assert plain.standing_loss() < 2e-3
-    assert plain.road_level() - plain.horizon_level() > 1.5
+    assert plain.road_log_inverse_depth() - plain.horizon_log_inverse_depth() > 1.5
     assert torch.equal(flipped.ahead, plain.ahead.flip(-1))
 
 
 def test_a_model_knows_the_horizon_of_a_still_frame(tmp_path, level, recording):
-    geometry, _ = Start(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
+    geometry, _ = Initialiser(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
     image, depth = tilted(level, 0)
     still = Video(save_video(tmp_path / "still.mp4", [image]))
     view = frame_footage(
@@ -137,7 +137,7 @@ def test_a_model_knows_the_horizon_of_a_still_frame(tmp_path, level, recording):
 
 
 def test_another_drive_is_recognised_by_its_point_of_travel(folder, recording):
-    geometry, _ = Start(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
+    geometry, _ = Initialiser(ppgeo.PretrainConfig(init="random:resnet18"), [recording]).geometry(GUIDED)
     (known,) = geometry.describe([recording])["recordings"]
     view = frame_footage(
         Video(folder / "a.mp4"), (64, 128), [serialization.load(TrainingRecording, known | {"id": "another"}, "model")]

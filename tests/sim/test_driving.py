@@ -26,7 +26,8 @@ def logs(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore:.*render modes")
 def test_the_road_is_a_gymnasium_environment_whose_left_is_left():
-    check_env(road := SyntheticRoad((36, 64), length=30))
+    road = SyntheticRoad((36, 64), length=30)
+    check_env(road)
     offsets = []
     for steering in (0.5, -0.5):
         road.reset(seed=3)
@@ -94,7 +95,14 @@ def test_ppo_encodes_each_frame_once_continues_and_gives_an_ordinary_policy(tmp_
     config = ppgeo.RlConfig(
         env_options=SHORT[1:], steps=192, rollout=96, batch_size=32, learning_rate=0.01, size="64x64"
     )
-    encode, save, encoded, trainings = EncodedSimulators._features, ppo._Training._save, [], []
+    encode = EncodedSimulators._features
+    save = ppo._PpoTrainer._save
+    encoded = []
+    trainings = []
+
+    def encode_and_record(simulators, frames):
+        encoded.extend(frames)
+        return encode(simulators, frames)
 
     def stopped_once(training):
         save(training)
@@ -102,12 +110,10 @@ def test_ppo_encodes_each_frame_once_continues_and_gives_an_ordinary_policy(tmp_
         if len(trainings) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(ppo._Training, "_save", stopped_once)
+    monkeypatch.setattr(ppo._PpoTrainer, "_save", stopped_once)
     with pytest.raises(KeyboardInterrupt):
         ppgeo.run_rl("random:small_cnn", tmp_path, config)
-    monkeypatch.setattr(
-        EncodedSimulators, "_features", lambda self, frames: (encoded.extend(frames), encode(self, frames))[1]
-    )
+    monkeypatch.setattr(EncodedSimulators, "_features", encode_and_record)
     assert ppgeo.run_rl("random:small_cnn", tmp_path, config)["steps"] == 192 and 96 < len(encoded) < 115
     assert [json.loads(line)["step"] for line in (tmp_path / "policy/metrics.jsonl").read_text().splitlines()] == [
         96,
@@ -115,7 +121,8 @@ def test_ppo_encodes_each_frame_once_continues_and_gives_an_ordinary_policy(tmp_
     ]
     with pytest.raises(ppgeo.UserError, match="steps was 192"):
         ppgeo.run_rl("random:small_cnn", tmp_path, replace(config, steps=500))
-    agent, frames = trainings[-1].ppo, encoded[:6]
+    agent = trainings[-1].ppo
+    frames = encoded[:6]
     stack = torch.as_tensor(agent.env.venv._observe(frames[-4:])).flatten()
     command("export", tmp_path, "--out", tmp_path / "a.onnx")
     for runner in map(ppgeo.load_policy, (tmp_path, tmp_path / "a.onnx")):

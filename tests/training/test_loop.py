@@ -1,3 +1,4 @@
+import json
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -7,11 +8,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import ppgeo
+from ppgeo.core import serialization
 from ppgeo.core.errors import UserError
-from ppgeo.training.loop import synchronise_batchnorm, train
+from ppgeo.training.distributed import synchronise_batchnorm
+from ppgeo.training.loop import train
 from ppgeo.training.optimizer import AdamW
 from ppgeo.training.sampler import SampleOrder, Samples
 from ppgeo.training.task import Plan, Task
@@ -26,7 +29,8 @@ class Toy(Task):
         super().__init__()
         torch.manual_seed(0)
         self.model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.Dropout(0.3))
-        self.meddle, self.calls = meddle, 0
+        self.meddle = meddle
+        self.calls = 0
 
     def forward(self, batch):
         self.calls += self.training
@@ -52,16 +56,15 @@ def test_the_order_is_shuffled_anew_each_epoch_and_needs_no_memory():
 
 
 def test_our_optimizer_steps_like_pytorchs():
-    ours, theirs = Toy().model.to(memory_format=torch.channels_last).eval(), Toy().model.eval()
-    fast, plain = (
-        AdamW([{"params": list(ours.parameters())}], 0.1),
-        torch.optim.AdamW(theirs.parameters(), weight_decay=0.1),
-    )
+    ours = Toy().model.to(memory_format=torch.channels_last).eval()
+    theirs = Toy().model.eval()
+    fast = AdamW([{"params": list(ours.parameters())}], 0.1)
+    plain = torch.optim.AdamW(theirs.parameters(), weight_decay=0.1)
     for size in (1, 100, 1):
         for model in (ours, theirs):
             model(size * IMAGES).square().mean().backward()
         fast.take_gradients()
-        fast.guard(by_scaler=False)
+        fast.clip_or_skip(has_scaler=False)
         torch.nn.utils.clip_grad_norm_(theirs.parameters(), 10)
         for optimizer in (fast, plain):
             optimizer.step()
@@ -82,7 +85,8 @@ def test_a_continued_run_equals_an_uninterrupted_one(tmp_path, plan, how):
     train(Toy(), SAMPLES, SAMPLES, plan, tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
         train(Toy(interrupt), SAMPLES, SAMPLES, plan, tmp_path / "broken")
-    train(again := Toy(), SAMPLES, SAMPLES, plan, tmp_path / "broken")
+    again = Toy()
+    train(again, SAMPLES, SAMPLES, plan, tmp_path / "broken")
     assert again.calls < 55 * plan.accumulate
     for name in ("best.safetensors", "last.safetensors"):
         torch.testing.assert_close(*(load_file(tmp_path / run / name) for run in ("whole", "broken")), rtol=0, atol=0)
@@ -140,3 +144,29 @@ def test_a_continued_run_keeps_no_file_mapped(tmp_path):
         train(Toy(interrupt), SAMPLES, SAMPLES, plan, tmp_path)
     train(Toy(look), SAMPLES, SAMPLES, plan, tmp_path)
     assert mapped == [False] * 5
+
+
+def as_version_1(path):
+    """Rewrite a checkpoint as format version 1 stored it: without the position in the data."""
+    file = serialization.read_tensors(path, "model")
+    del file.description["state"]["samples"]
+    save_file(file.tensors, path, {serialization.METADATA_KEY: json.dumps(file.description | {"version": 1})})
+
+
+def test_a_version_1_checkpoint_gets_its_position_in_the_data(tmp_path):
+    def interrupt(call, x):
+        if call == 15:
+            signal.raise_signal(signal.SIGTERM)
+        return x
+
+    plan = replace(PLAN, steps=20, accumulate=2)
+    whole = train(Toy(), SAMPLES, SAMPLES, plan, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        train(Toy(interrupt), SAMPLES, SAMPLES, plan, tmp_path / "old")
+    last = tmp_path / "old/last.safetensors"
+    as_version_1(last)
+    assert train(Toy(), SAMPLES, SAMPLES, plan, tmp_path / "old").samples == whole.samples == 160
+    torch.testing.assert_close(load_file(last), load_file(tmp_path / "whole/last.safetensors"), rtol=0, atol=0)
+
+    as_version_1(last)  # A finished run reports its frames per second from the position.
+    assert train(Toy(), SAMPLES, SAMPLES, plan, tmp_path / "old").samples == 160

@@ -9,7 +9,7 @@ from ppgeo.core.errors import UserError
 
 REPORT_PRECISION = """
 import torch
-from ppgeo.hardware import mixed_precision
+from ppgeo.core.hardware import mixed_precision
 torch.cpu._is_avx512_bf16_supported = lambda: True
 print("precision:", mixed_precision())
 """

@@ -12,14 +12,15 @@ import json, os, signal, sys
 from ppgeo.cli import main
 from ppgeo.training import loop, run_folder
 
-step, run_folder.SHARING_SECONDS = loop._Loop._step, 0.2
+step = loop._Loop._step
+run_folder.FILE_SYNC_SECONDS = 0.2
 
-def watched(self, stream, rate):
+def watched(self, stream, lr):
     stage = self.folder.name
     if f"{os.environ['RANK']} {stage} {self.state.step}" == os.environ.get("DIE"):
         os.kill(os.getpid(), signal.SIGKILL)
     batches = [next(stream) for _ in range(self.plan.accumulate)]
-    step(self, iter(batches), rate)
+    step(self, iter(batches), lr)
     frames = [frame for batch in batches for frame in batch["frame"][:, 0].tolist()]
     with open(f"{sys.argv[1]}/rank{os.environ['RANK']}.jsonl", "a") as notes:
         print(json.dumps([stage, frames, sum(p.double().sum().item() for p in self.task.parameters())]), file=notes)

@@ -19,10 +19,11 @@ KILLS = int(os.environ.get("PPGEO_TEST_KILLS", 4))
 
 
 def start(work):
-    """In a process that has its imports behind it, so that a kill lands in the run."""
+    """Run `work` in a process that has already done its imports, so that a kill lands in the run."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["ppgeo.pretrain.run", "ppgeo.finetune.run", "torch.utils.tensorboard"])
-    (process := context.Process(target=work)).start()
+    process = context.Process(target=work)
+    process.start()
     return process
 
 
@@ -44,12 +45,15 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path, 
         config = ppgeo.FinetuneConfig(epochs=4 * KILLS, checkpoint_every=2, learning_rate=1e-5, **options)
         work = partial(ppgeo.run_finetuning, video, "random:test_resnet", config=config)
     start(partial(work, out=tmp_path / "whole")).join()
-    folder, luck, during_saves = tmp_path / "killed", random.Random(0), 0
+    folder = tmp_path / "killed"
+    rng = random.Random(0)
+    during_saves = 0
     for kill in range(KILLS):
-        before, process = saved_at(folder), start(partial(work, out=folder))
+        before = saved_at(folder)
+        process = start(partial(work, out=folder))
         while kill % 4 != 3 and process.is_alive() and saved_at(folder) == before:  # Every fourth dies starting up.
             time.sleep(0.002)
-        time.sleep(luck.uniform(0, 0.02 if kind == "finetune" else 0.2))
+        time.sleep(rng.uniform(0, 0.02 if kind == "finetune" else 0.2))
         while kill % 2 == 0 and process.is_alive() and not is_saving(folder):
             time.sleep(0.0002)
         process.kill()
@@ -66,7 +70,8 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path, 
 def test_a_full_disk_leaves_the_last_checkpoint_usable(tmp_path, clip, command, refusal, monkeypatch):
     from ppgeo.training import checkpoint
 
-    save, limit = checkpoint.save, resource.getrlimit(resource.RLIMIT_FSIZE)
+    save = checkpoint.save
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def with_no_room_after_the_first(path, *arguments):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limit[1]) if path.exists() else limit)

@@ -19,17 +19,22 @@ def lap(speed=True, stamp=str):
     """1 km at 5 m/s: takeovers of 10 s and 20 s (a courtesy), a stop, two slow-downs."""
     rows = [HEADER]
     for second in range(201):
-        manual, place = 40 <= second < 50 or 100 <= second < 120, f"{-31.6 + 5 * second * METRE:.8f},115.7"
-        place = (
-            "," if 60 <= second < 75 else "0,0" if 140 <= second < 150 else "-30.9,115.7" if second == 170 else place
-        )
+        manual = 40 <= second < 50 or 100 <= second < 120
+        if 60 <= second < 75:
+            place = ","
+        elif 140 <= second < 150:
+            place = "0,0"
+        elif second == 170:
+            place = "-30.9,115.7"
+        else:
+            place = f"{-31.6 + 5 * second * METRE:.8f},115.7"
         flags = [int(flag) for flag in (manual, 41 <= second < 45, second in (10, 11, 12, 180), second == 105)]
         cells = [stamp(second), place, "manual" if manual else "auto", 5 if speed else "", *flags]
         rows.append(",".join(map(str, cells)))
     return "\n".join(rows)
 
 
-def figures(folder, **options):
+def trial_table(folder, **options):
     return ppgeo.trial(folder, folder / "map.html", ppgeo.TrialConfig(**options), overwrite=True)["table"]
 
 
@@ -62,16 +67,16 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_lap_with_dropouts_gives_the_known_figures(tmp_path, spelling):
+def test_a_lap_with_dropouts_gives_the_known_metrics(tmp_path, spelling):
     (tmp_path / "a.csv").write_text(SPELLINGS[spelling])
-    (row,) = figures(tmp_path)
+    (row,) = trial_table(tmp_path)
     assert {name: row[name] for name in KNOWN} == pytest.approx(KNOWN, rel=1e-3) and row["collisions"] is None
 
 
 def test_laps_add_up_for_each_model_and_courtesy_can_be_left_out(tmp_path):
     for name in ("<b>_lap1.csv", "<b>_lap2.csv", "other.csv"):
         (tmp_path / name).write_text(lap())
-    first, second = figures(tmp_path, skip_courtesy=True)
+    first, second = trial_table(tmp_path, skip_courtesy=True)
     assert (first["model"], first["laps"], first["interventions"], second["laps"]) == ("<b>", 2, 2, 1)
     assert (first["distance_km"], first["autonomy_by_time"]) == pytest.approx((1.8, 170 / 180))
     page = (tmp_path / "map.html").read_text()
@@ -81,7 +86,7 @@ def test_laps_add_up_for_each_model_and_courtesy_can_be_left_out(tmp_path):
 def test_time_and_distance_weigh_a_standstill_differently(tmp_path):
     rows = [f"{t},{'auto' if t < 10 else 'manual'},{4 if t < 10 else 0}" for t in range(21)]
     (tmp_path / "a.csv").write_text("\n".join(["time,mode,speed", *rows]))
-    (row,) = figures(tmp_path)
+    (row,) = trial_table(tmp_path)
     assert (row["autonomy_by_time"], row["autonomy_by_distance"], row["interventions"]) == (0.5, 1, 1)
 
 
@@ -97,7 +102,7 @@ def table(header, row, rows=101):
 
 def read(folder, text, **options):
     (folder / "a.csv").write_text(text)
-    (row,) = figures(folder, **options)
+    (row,) = trial_table(folder, **options)
     return row
 
 
@@ -155,7 +160,7 @@ def test_running_counts_and_flags_with_blanks_and_over_laps(tmp_path, laps, coun
 def test_a_running_count_carries_on_in_the_next_file(tmp_path, laps, count):
     for number, cells in enumerate(laps):
         (tmp_path / f"net_lap{number}.csv").write_text(collisions(cells))
-    assert figures(tmp_path)[0]["collisions"] == count
+    assert trial_table(tmp_path)[0]["collisions"] == count
 
 
 @given(st.lists(st.tuples(st.integers(1, 5), st.integers(1, 5)), min_size=1, max_size=6), st.integers(1, 4))
@@ -190,7 +195,7 @@ A_KILOMETRE_IN_100_SECONDS = {
     "hours": ("time_h,speed", lambda n: (n / 3600, 10)),
     "words around the unit": ("Time (ms since start),speed", lambda n: (1000 * n, 10)),
     "serial dates": ("time,speed", lambda n: (f"{45567.5 + n / 86400:.10f}", 10)),
-    "shares of a day": ("time,speed", lambda n: (0.5 + n / 86400, 10)),
+    "fractions of a day": ("time,speed", lambda n: (0.5 + n / 86400, 10)),
     "hhmmss": ("utc,speed", lambda n: (clock_digits(46750 + n), 10)),
     "past midnight": ("time,speed", lambda n: ("{}{}:{}{}:{}{}".format(*clock_digits(86350 + n)), 10)),
     "km/hr": ("time,speed (km/hr)", lambda n: (n, 36)),
@@ -258,7 +263,7 @@ def test_a_row_takes_a_few_hundred_bytes_whatever_else_it_holds(tmp_path):
 @given(st.floats(-70, 70), st.floats(-180, 180))
 def test_a_kilometre_is_one_anywhere(latitude, longitude):
     steps = np.arange(1, 12) * 100 * METRE
-    places, _ = to_metres(
+    positions, _ = to_metres(
         latitude + 0.6 * steps, (longitude + 0.8 * steps / np.cos(np.radians(latitude)) + 180) % 360 - 180
     )
-    assert np.hypot(*(places[-1] - places[0])) == pytest.approx(1000, rel=1e-3)
+    assert np.hypot(*(positions[-1] - positions[0])) == pytest.approx(1000, rel=1e-3)

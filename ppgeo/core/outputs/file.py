@@ -1,4 +1,4 @@
-"""A command's output that is one file."""
+"""Writing a command's output safely, when that output is one file."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -12,11 +12,11 @@ from ppgeo.core.outputs.lock import LOCK_NAME, locked
 
 @contextmanager
 def output_file(out: StrPath, suffixes: Collection[str], inputs: Inputs, overwrite: bool) -> Iterator[Path]:
-    """Check the output `out`, and yield the path to write. That file becomes `out` if the block succeeds.
+    """Check and lock the output `out`, and yield a temporary path to write. It becomes `out` if the block succeeds.
 
     Args:
         out: The file that the user asked for.
-        suffixes: Those that its name may have, in lower case.
+        suffixes: The suffixes that its name may have, in lower case, such as `.csv`.
         inputs: Everything that the command reads.
         overwrite: Whether an existing `out` may be replaced.
     """
@@ -25,10 +25,10 @@ def output_file(out: StrPath, suffixes: Collection[str], inputs: Inputs, overwri
     require(not path.is_dir(), f"{path}: is a folder")
     require_apart(path, inputs)
 
-    def require_free() -> None:
+    def require_no_clash() -> None:
         require(overwrite or not path.exists(), f"{path}: already exists; pass --overwrite to replace it")
 
-    require_free()
+    require_no_clash()
     scratch = path.with_name(PARTIAL_PREFIX + path.name)
     partial = scratch / path.name
     with locked(path.with_name(f"{LOCK_NAME}-{path.name}"), path):
@@ -36,7 +36,7 @@ def output_file(out: StrPath, suffixes: Collection[str], inputs: Inputs, overwri
         scratch.mkdir()
         try:
             yield partial
-            require_free()
+            require_no_clash()  # Another program may have written it meanwhile.
             partial.replace(path)
         except UserError as error:  # Messages name the file that the user knows.
             raise UserError(str(error).replace(str(partial), str(path))) from error

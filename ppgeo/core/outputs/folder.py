@@ -1,4 +1,10 @@
-"""A command's output that is a folder."""
+"""Writing a command's output safely, when that output is a folder.
+
+A command normally works in the output folder itself, and continues what is there. With `--overwrite` it builds a
+replacement in a hidden subfolder, so the old output survives a failure. When the replacement is complete, a journal
+that lists the old files to delete is written into it, and then its files are moved into place. If the process is
+killed during this swap, the next command finds the journal and finishes it.
+"""
 
 import json
 import os
@@ -15,8 +21,9 @@ from ppgeo.core.outputs.layouts import Layout, files_under
 from ppgeo.core.outputs.lock import LOCK_NAME, locked
 
 REPLACEMENT_PREFIX = ".replacement"
-_OLD_FILES_NAME = ".old-files.json"
-"""In a replacement that is complete: the files that it replaces."""
+"""The start of the name of the hidden subfolder in which a replacement is built."""
+_JOURNAL_NAME = ".old-files.json"
+"""The file in a complete replacement that lists the old files to delete."""
 _SAFETENSORS_TEMPORARY = re.compile(r"(.*/)?\.tmp[A-Za-z0-9]{6}")
 
 
@@ -29,7 +36,7 @@ def output_folder(out: StrPath, layout: Layout, inputs: Inputs, overwrite: bool,
 
     Args:
         out: The folder that the user asked for.
-        layout: Its kind.
+        layout: Which files in the folder are ppgeo's.
         inputs: Everything that the command reads.
         overwrite: Whether to replace what is there, rather than continue it.
         settings: Plain data that says what is being made. A replacement that was interrupted is continued by a
@@ -43,7 +50,7 @@ def output_folder(out: StrPath, layout: Layout, inputs: Inputs, overwrite: bool,
         with locked(folder / LOCK_NAME, folder):
             _recover(folder, layout)
             has_output = (folder / layout.marker).exists()
-            work = _replacement(folder, settings) if overwrite and has_output else folder
+            work = _replacement_folder(folder, settings) if overwrite and has_output else folder
             try:
                 yield work
             except BaseException:
@@ -51,7 +58,7 @@ def output_folder(out: StrPath, layout: Layout, inputs: Inputs, overwrite: bool,
                     _discard_if_only_begun(work, layout)
                 raise
             if work != folder:
-                _replace(folder, work, layout)
+                _commit_replacement(folder, work, layout)
     finally:
         if is_new:
             with suppress(OSError):  # It is not empty.
@@ -68,7 +75,7 @@ def remove_files(folder: Path, names: Iterable[str]) -> None:
 
 
 def require_empty(folder: Path) -> None:
-    """Raise `UserError` unless `folder` is new, or holds only what a killed command of ours may have left."""
+    """Raise `UserError` unless `folder` is new, or holds only what a killed ppgeo command may have left."""
     require(not folder.is_file(), f"{folder}: is a file, not a folder")
     if folder.exists():
         others = [path for path in folder.iterdir() if not path.name.startswith((LOCK_NAME, PARTIAL_PREFIX))]
@@ -76,6 +83,7 @@ def require_empty(folder: Path) -> None:
 
 
 def _require_ours_or_empty(folder: Path, layout: Layout) -> None:
+    """Raise `UserError` unless `folder` is empty, or its marker proves that it is an output of this layout."""
     marker = folder / layout.marker
     if not marker.exists():
         require_empty(folder)
@@ -88,8 +96,8 @@ def _require_ours_or_empty(folder: Path, layout: Layout) -> None:
 
 def _recover(folder: Path, layout: Layout) -> None:
     """Clear up after a process that was killed: finish its swap, and delete the files that it had half written."""
-    for old_files in folder.glob(f"{REPLACEMENT_PREFIX}*/{_OLD_FILES_NAME}"):
-        _swap(folder, old_files.parent, layout)
+    for journal in folder.glob(f"{REPLACEMENT_PREFIX}*/{_JOURNAL_NAME}"):
+        _swap(folder, journal.parent, layout)
     for parent, subfolders, names in os.walk(folder):
         # Another command may be writing a folder or a file of its own inside this one.
         subfolders[:] = [name for name in subfolders if not Path(parent, name, LOCK_NAME).exists()]
@@ -101,7 +109,8 @@ def _recover(folder: Path, layout: Layout) -> None:
         remove_files(folder, filter(_SAFETENSORS_TEMPORARY.fullmatch, layout.own_files(folder)))
 
 
-def _replacement(folder: Path, settings: object) -> Path:
+def _replacement_folder(folder: Path, settings: object) -> Path:
+    """Return the hidden folder of the replacement with these `settings`, and delete those with other settings."""
     work = folder / f"{REPLACEMENT_PREFIX}-{serialization.digest(settings)[:8]}"
     for abandoned in set(folder.glob(f"{REPLACEMENT_PREFIX}*")) - {work}:
         remove(abandoned)
@@ -110,7 +119,7 @@ def _replacement(folder: Path, settings: object) -> Path:
 
 
 def _discard_if_only_begun(work: Path, layout: Layout) -> None:
-    """After a failure, leave nothing behind unless there is work to continue."""
+    """Clear up after a failure, unless `work` holds more than its marker and so is worth continuing."""
     if any(name not in (layout.marker, LOCK_NAME) for name in files_under(work)):
         return
     remove(work / layout.marker)
@@ -120,7 +129,8 @@ def _discard_if_only_begun(work: Path, layout: Layout) -> None:
                 Path(parent).rmdir()
 
 
-def _replace(folder: Path, work: Path, layout: Layout) -> None:
+def _commit_replacement(folder: Path, work: Path, layout: Layout) -> None:
+    """Write the journal of the complete replacement `work`, and swap its files into `folder`."""
     old_files = {layout.marker, *layout.own_files(folder)}
     new_files = set(files_under(work))
     for name in sorted(new_files - old_files):
@@ -128,21 +138,21 @@ def _replace(folder: Path, work: Path, layout: Layout) -> None:
             not os.path.lexists(folder / name),
             f"{folder / name}: is in the way, and ppgeo did not write it; move it and run the same command again",
         )
-    # From here on the swap is finished, by this process or by the next.
-    write_text(work / _OLD_FILES_NAME, json.dumps(sorted(old_files - new_files)))
+    # Once the journal exists the swap will be finished, by this process or by the next.
+    write_text(work / _JOURNAL_NAME, json.dumps(sorted(old_files - new_files)))
     _swap(folder, work, layout)
 
 
 def _swap(folder: Path, work: Path, layout: Layout) -> None:
-    """Move the files of a complete replacement into `folder`, and delete the old ones. It can be repeated."""
-    journal = work / _OLD_FILES_NAME
+    """Move the files of a complete replacement into `folder`, and delete the old ones. It is safe to repeat."""
+    journal = work / _JOURNAL_NAME
     with serialization.reading(journal):
         listed = set(json.loads(journal.read_bytes()))
-    # The list says which are old, but only the layout proves that they are ours.
+    # The journal says which files are old, but only the layout proves that ppgeo wrote them.
     old_files = [name for name in layout.own_files(folder) if name in listed]
-    new_files = [name for name in files_under(work) if name != _OLD_FILES_NAME]
+    new_files = [name for name in files_under(work) if name != _JOURNAL_NAME]
     remove_files(folder, old_files)
-    for name in sorted(new_files, key=lambda name: name == layout.marker):
+    for name in sorted(new_files, key=lambda name: name == layout.marker):  # The marker goes last.
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).replace(folder / name)
     remove(work)

@@ -1,4 +1,8 @@
-"""Which files of an output folder ppgeo wrote. Nothing else in one is ever replaced or removed."""
+"""The names of the files that ppgeo writes in each kind of output folder.
+
+`--overwrite` replaces and removes only files that match the folder's layout, so it is safe for users to keep their own
+files there. When a command starts to write a new file, add its name here.
+"""
 
 import os
 import re
@@ -11,14 +15,14 @@ from ppgeo.core import serialization
 
 @dataclass(frozen=True)
 class Layout:
-    """One kind of output folder."""
+    """The files that make up one kind of output folder."""
 
     marker: str
-    """The JSON file whose format stamp proves that ppgeo made the folder."""
+    """The name of the JSON file whose format stamp proves that ppgeo made the folder."""
     stored_kind: str
-    """The kind in that stamp."""
+    """The kind of file that the marker is stamped as: `shards` or `run`."""
     pattern: Callable[[Path], str]
-    """For a folder, a regular expression that matches the relative paths of its other files, with `/` separators."""
+    """Given a folder, returns a regular expression for the relative paths of its other files, with `/` separators."""
 
     def own_files(self, folder: Path) -> list[str]:
         """Return the relative paths of the files that ppgeo wrote in `folder`, without the marker."""
@@ -27,7 +31,7 @@ class Layout:
 
 
 def files_under(folder: Path) -> Iterator[str]:
-    """Yield the relative path of every file, with `/` separators. Links to folders are not followed."""
+    """Yield the relative path of every file below `folder`, with `/` separators. Links to folders are not followed."""
     for parent, _, names in os.walk(folder):
         prefix = Path(parent).relative_to(folder)
         for name in names:
@@ -35,8 +39,8 @@ def files_under(folder: Path) -> Iterator[str]:
 
 
 def stage_files(*stages: str) -> str:
-    """Return the pattern for the files of these stages of a run."""
-    models = r"(best|last)\.safetensors|\.tmp[A-Za-z0-9]{6}"
+    """Return the regular expression for the files of these stages of a run."""
+    models = r"(best|last)\.safetensors|\.tmp[A-Za-z0-9]{6}"  # The second is what a killed safetensors write leaves.
     reports = r"metrics\.jsonl|summary\.json|curves\.png|depth\.png|tensorboard/events\.out\.tfevents\.[^/]+"
     return f"({'|'.join(stages)})/(fitting/)?({models}|{reports})"
 
@@ -46,7 +50,7 @@ _RECORDING_FILES = r"(index|timeline|signatures)\.npy|mask\.png|frames\.jpg|reco
 
 
 def recording_files(identifier: str = _RECORDING_ID) -> str:
-    """Return the pattern for the files of one recording in a shards folder, or of all."""
+    """Return the regular expression for the files of one recording in a shards folder, or by default of all."""
     return rf"{identifier}-\d{{4}}\.tar|recordings/{identifier}/({_RECORDING_FILES})"
 
 
@@ -60,8 +64,11 @@ _DEMO_FILES = (
 )
 
 SHARDS = Layout("manifest.json", "shards", lambda folder: _SHARDS_FILES)
+"""The output of `ppgeo ingest`."""
 STUDY = Layout("study.json", "run", lambda folder: _STUDY_FILES)
+"""The output of `ppgeo compare`."""
 DEMO = Layout("demo.json", "run", lambda folder: _DEMO_FILES)
+"""The output of `ppgeo demo`."""
 
 
 def run_layout(*stages: str) -> Layout:

@@ -1,4 +1,4 @@
-"""One writer at a time."""
+"""A file lock that keeps two processes from writing the same output."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,11 +9,15 @@ from filelock import FileLock, Timeout
 from ppgeo.core.errors import UserError
 
 LOCK_NAME = ".lock"
+"""The name of a folder's lock file, and the start of the name of any other lock file."""
 
 
 @contextmanager
 def locked(lock_file: Path, out: Path) -> Iterator[None]:
-    """Hold `lock_file` on behalf of the output `out`. The system frees it if the process is killed."""
+    """Hold `lock_file` during the block, or raise a `UserError` that names the output `out` if it is taken.
+
+    The operating system frees the lock if the process is killed.
+    """
     lock_file.parent.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(lock_file).acquire(blocking=False)

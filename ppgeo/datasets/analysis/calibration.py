@@ -1,210 +1,207 @@
-"""What a sample of its frames says about a recording: picture, horizon, fixtures, lens and frame gap."""
+"""Calibrates a recording from a sample of its own frames, with no chessboard and no metadata.
+
+Training needs to know where the horizon is, what the focal length is, which pixels show the vehicle itself, and how
+far apart two frames must be to show useful parallax. These depend on each other, so `calibrate` goes from rough to
+fine:
+
+1. Cut off black bars, and assume a typical lens.
+2. Find pairs of frames in which the vehicle travels.
+3. Locate the point of travel roughly. The scene flows away from it, and it lies on the horizon.
+4. Find the ego mask, which needs the direction of that flow. Later tracks keep out of the mask.
+5. Choose the frame gap: lengthen it until the parallax is large enough, or tracking starts to fail.
+6. Track more pairs at that gap, refine the point of travel, and fit the focal length to the turns.
+
+`camera_fit` explains steps 3 and 6, and `ego_mask` explains step 4.
+"""
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
 from itertools import islice
 
 import numpy as np
 
-from ppgeo.datasets.analysis.curation import MIN_INLIERS, STILL_PIXELS, flow_pixels, is_travelling
+from ppgeo.datasets.analysis.camera_fit import centre_on_travel_point, estimate_focal
+from ppgeo.datasets.analysis.curation import STILL_PIXELS, flow_pixels
 from ppgeo.datasets.analysis.ego_mask import find_ego_mask, find_picture
-from ppgeo.datasets.analysis.epipolar import masked_quantile, solve_motion
-from ppgeo.datasets.analysis.pairs import solve_pairs
-from ppgeo.datasets.analysis.tracks import track, tracking_image, tracking_size
+from ppgeo.datasets.analysis.pair_sampler import MAX_PAIRS, PairSampler, subsample
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.buffer import FrameBuffer
 from ppgeo.imaging.arrays import Array, Image, Size
 from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.framing import Box, Framing, crop_around_horizon
-from ppgeo.imaging.images import image_size, resize_mask, to_gray
+from ppgeo.imaging.images import to_gray
 from ppgeo.imaging.travel_point import TravelPoint
 
 CALIBRATION_FPS = 10.0
+"""The rate at which frames are decoded for calibration."""
 CALIBRATION_WIDTH = 428
+"""The width in pixels at which they are decoded."""
 PREFIX_SECONDS = 60
+"""How much of a recording `calibrate_prefix` reads."""
 ASSUMED_FOCAL = 0.8
-"""In picture widths: a 64 degree view."""
+"""The focal length if it cannot be estimated, in picture widths: a view 64 degrees wide."""
 WANTED_PARALLAX_PIXELS = 4.5
-_GAPS_SECONDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
-_PROBE_SECONDS = 0.2
-_PAIRS, _LENS_PAIRS = 48, 256
+"""The parallax, in tracking pixels, at which the frame gap is long enough."""
+_CANDIDATE_GAPS_SECONDS = (0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.0)
+_FIRST_GAP_SECONDS = 0.2
+"""The gap at which travel is looked for first."""
+_SLOW_GAP_SECONDS = 0.6
+"""The gap at which it is looked for last."""
+_FRAMES_FOR_BARS = 24
+_PAIRS_FOR_TRAVEL = 96
+_PAIRS_FOR_GAP = 48
+_PAIRS_FOR_MASK = 48
+_MIN_PAIRS_FOR_MASK = 6
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """What a recording's own frames say about its camera. All positions refer to the whole frame."""
+
     picture: Box
     """The frame without its black bars."""
     camera: Camera
-    """For the whole frame. Unless given, its centre is the point of travel."""
+    """Unless the user gave it, its centre is the point of travel."""
     travel: TravelPoint
-    """In the whole frame."""
+    """Where the vehicle heads on a straight road."""
     mask: Image
-    """For the whole frame, at a small size: 0 on fixtures and bars, 255 on the scene."""
+    """The ego mask, at a small size: 0 on the bars and on what is fixed to the camera, and 255 on the scene."""
     moving: bool = False
-    """If not, nothing but the picture could be measured."""
+    """Whether the vehicle was seen to travel. If not, only `picture` was measured, and the rest is assumed."""
     focal_source: str = "assumed"
-    gap: float = _PROBE_SECONDS
+    """Where the focal length comes from: "given", "estimated" or "assumed"."""
+    gap: float = _FIRST_GAP_SECONDS
     """Seconds between frames that give useful parallax."""
     backwards: bool = False
-    """The scene recedes, as in a rear camera."""
+    """Whether the scene recedes, as it does for a rear camera."""
 
     def framing(self, frame_size: Size, size: Size) -> Framing:
-        return Framing(frame_size, crop_around_horizon(self.picture, self.travel.horizon, frame_size, size), size)
+        """Return the crop around the horizon that turns raw frames of `frame_size` into network inputs of `size`."""
+        crop = crop_around_horizon(self.picture, self.travel.horizon, frame_size, size)
+        return Framing(frame_size, crop, size)
 
 
 def working_width(size: Size, crop: Box | None = None) -> int:
-    """How wide to decode frames for a network input of `size`: enough to lose nothing to a crop or to bars."""
-    return math.ceil(max(CALIBRATION_WIDTH, 4 / 3 * size[1], size[0]) / (crop.width if crop else 1))
+    """Return how wide to decode frames for a network input of `size`, so that a crop or black bars cost no detail.
+
+    Example:
+        >>> working_width((160, 320)), working_width((160, 320), Box(left=0.25, right=0.75))
+        (428, 856)
+    """
+    height, width = size
+    cropped_width = max(CALIBRATION_WIDTH, 4 / 3 * width, height)
+    return math.ceil(cropped_width / (crop.width if crop else 1))
 
 
-def calibrate_prefix(footage: Footage, picture: Box | None = None, calibration: Camera | None = None) -> Calibration:
-    """A survey of the start of `footage`, for commands that do not ingest it."""
+def calibrate_prefix(footage: Footage, picture: Box | None = None, given_camera: Camera | None = None) -> Calibration:
+    """Run `calibrate` on the first `PREFIX_SECONDS` of `footage`, for commands that do not ingest it."""
     with FrameBuffer() as buffer:
         frames = islice(footage.frames(CALIBRATION_FPS, CALIBRATION_WIDTH), int(PREFIX_SECONDS * CALIBRATION_FPS))
-        return calibrate(buffer.fill(frames), picture, calibration)
+        return calibrate(buffer.fill(frames), picture, given_camera)
 
 
-def calibrate(buffer: FrameBuffer, picture: Box | None = None, calibration: Camera | None = None) -> Calibration:
-    (shown,) = np.nonzero(~buffer.blank)
+def calibrate(buffer: FrameBuffer, picture: Box | None = None, given_camera: Camera | None = None) -> Calibration:
+    """Calibrate a recording, in the steps that the module's docstring lists.
+
+    Args:
+        buffer: The recording's frames, about `CALIBRATION_FPS` a second.
+        picture: The part of the frames to use. By default, all but their black bars.
+        given_camera: The user's camera, for the whole frame. It is returned in place of an estimate; the point of
+            travel is measured all the same.
+    """
+    frames = np.flatnonzero(~buffer.blank)
     if picture is None:
-        picture = find_picture([to_gray(buffer.image(i)) for i in _spread(shown, 24)]) if len(shown) else Box()
-    probe = _Probe(buffer, picture)
-    middle = (picture.left + picture.width / 2, picture.top + picture.height / 2)
-    assumed = Camera.with_square_pixels(ASSUMED_FOCAL * picture.width, middle, buffer.size)
-    result = Calibration(
-        picture, calibration or assumed, TravelPoint.at_centre(calibration or assumed), probe.frame_mask()
+        picture = _without_bars(buffer, frames)
+    sampler = PairSampler(buffer, picture)
+    picture_centre = (picture.left + picture.width / 2, picture.top + picture.height / 2)
+    assumed_camera = Camera.with_square_pixels(ASSUMED_FOCAL * picture.width, picture_centre, buffer.size)
+    defaults = Calibration(
+        picture=picture,
+        camera=given_camera or assumed_camera,
+        travel=TravelPoint.at_centre(given_camera or assumed_camera),
+        mask=sampler.frame_mask(),
+        focal_source="given" if given_camera else "assumed",
     )
-    if calibration:
-        result = replace(result, focal_source="given")
 
-    camera, stride = assumed.cropped(picture), probe.stride(_PROBE_SECONDS)
-    starts, tracks = probe.travelling_pairs(shown, stride, camera)
-    if not len(starts):  # Perhaps too fast to track, or too slow to notice, at that gap.
-        for stride in (1, probe.stride(0.6)):
-            starts, tracks = probe.travelling_pairs(shown, stride, camera)
-            if len(starts):
-                break
-        else:
-            return replace(result, gap=buffer.interval)
+    # From here on, `camera` refers to the picture, as the tracks do.
+    camera = assumed_camera.cropped(picture)
+    stride, starts, tracks = _find_travel(sampler, frames, camera)
+    if not len(starts):
+        return replace(defaults, gap=buffer.interval)
 
-    camera = _aim(_without_still(tracks, probe.size), camera, probe.size)
-    if len(starts) >= 6:
-        pairs = [(probe.image(i), probe.image(i + stride)) for i in _spread(starts, _PAIRS)]
-        probe.mask_out(find_ego_mask(pairs, (camera.cx, camera.cy)))
-    stride, parallax = _choose_stride(probe, starts, camera)
-    _, tracks = probe.travelling_pairs(shown, stride, camera, _LENS_PAIRS)
+    camera = centre_on_travel_point(_without_still_tracks(tracks, sampler.size), camera, sampler.size)
+    if len(starts) >= _MIN_PAIRS_FOR_MASK:
+        pairs = [(sampler.image(start), sampler.image(start + stride)) for start in subsample(starts, _PAIRS_FOR_MASK)]
+        sampler.set_mask(find_ego_mask(pairs, (camera.cx, camera.cy)))
+
+    stride, parallax = _choose_stride(sampler, starts, camera)
+    _, tracks = sampler.travelling_pairs(frames, stride, camera, MAX_PAIRS)
     focal = None
     if len(tracks):
-        camera = _aim(tracks, camera, probe.size)
-        focal = None if calibration else _estimate_focal(tracks, camera, probe.size)
+        camera = centre_on_travel_point(tracks, camera, sampler.size)
+        if not given_camera:
+            focal = estimate_focal(tracks, camera, sampler.size)
+
     travel = TravelPoint.at_centre(camera).uncropped(picture)
-    centre = (travel.column, travel.horizon)
-    return replace(
-        result,
-        camera=calibration or Camera.with_square_pixels((focal or ASSUMED_FOCAL) * picture.width, centre, buffer.size),
+    focal_in_frame_widths = (focal or ASSUMED_FOCAL) * picture.width
+    fitted_camera = Camera.with_square_pixels(focal_in_frame_widths, (travel.column, travel.horizon), buffer.size)
+    return Calibration(
+        picture=picture,
+        camera=given_camera or fitted_camera,
         travel=travel,
-        mask=probe.frame_mask(),
+        mask=sampler.frame_mask(),
         moving=True,
-        focal_source="estimated" if focal else result.focal_source,
+        focal_source="estimated" if focal else defaults.focal_source,
         gap=stride * buffer.interval,
         backwards=parallax < 0,
     )
 
 
-class _Probe:
-    """Tracks pairs of a spool's frames inside the picture."""
-
-    def __init__(self, buffer: FrameBuffer, picture: Box) -> None:
-        self.buffer, self.picture = buffer, picture
-        self.image = lru_cache(2 * _LENS_PAIRS)(lambda index: tracking_image(picture.cut(buffer.image(index))))
-        self.size = tracking_size(image_size(picture.cut(np.empty(buffer.size))))
-        self.usable: Image = np.full(self.size, 255, np.uint8)
-        self.tracks = cache(lambda index, stride: track(self.image(index), self.image(index + stride), self.usable))
-
-    def mask_out(self, usable: Image) -> None:
-        if not usable.all():
-            self.usable = usable
-            self.tracks.cache_clear()
-
-    def stride(self, seconds: float) -> int:
-        return max(1, round(seconds / self.buffer.interval))
-
-    def measure(self, starts: Array, stride: int, camera: Camera) -> tuple[Array, Array]:
-        tracks = np.stack([self.tracks(int(i), stride) for i in starts])
-        return tracks, solve_pairs(tracks, self.size, camera, TravelPoint.at_centre(camera), 0.1).statistics
-
-    def travelling_pairs(
-        self, shown: Array, stride: int, camera: Camera, count: int = 2 * _PAIRS
-    ) -> tuple[Array, Array]:
-        """First frames (P,) and tracks (P, N, 4) of those sampled pairs in which the vehicle travels."""
-        starts = _spread(shown[shown + stride < len(self.buffer)][::stride], count)
-        if not len(starts):
-            return starts, starts
-        tracks, seen = self.measure(starts, stride, camera)
-        # An unmasked dashboard may hold most of the tracks.
-        good = is_travelling(seen["parallax"], seen["shift"], seen["still"] - 0.2) & (seen["inliers"] >= MIN_INLIERS)
-        good &= good.sum() >= min(3, len(good))
-        return starts[good], tracks[good]
-
-    def frame_mask(self) -> Image:
-        mask = np.zeros(self.buffer.size, np.uint8)
-        inside = self.picture.cut(mask)
-        inside[:] = resize_mask(self.usable, image_size(inside))
-        return mask
+def _without_bars(buffer: FrameBuffer, frames: Array) -> Box:
+    """Return the picture inside the black bars, judged from some of the frames with the numbers `frames`."""
+    if not len(frames):
+        return Box()
+    return find_picture([to_gray(buffer.image(frame)) for frame in subsample(frames, _FRAMES_FOR_BARS)])
 
 
-def _spread(items: Array, count: int) -> Array:
-    return np.take(items, np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int))
-
-
-def _without_still(tracks: Array, size: Size) -> Array:
-    return np.where(flow_pixels(tracks, size)[..., None] > 2 * STILL_PIXELS, tracks, np.nan)
-
-
-def _aim(tracks: Array, camera: Camera, size: Size) -> Camera:
-    """Moves the camera's centre to the point of travel."""
-    for spread in (0.3, 0.1, 0.05):
-        x, y = np.median(solve_motion(tracks, camera, size, spread).heading, axis=0)
-        cx, cy = np.clip((camera.cx + x * camera.fx, camera.cy + y * camera.fy), 0, 1).tolist()
-        camera = replace(camera, cx=cx, cy=cy)
-    return camera
-
-
-def _choose_stride(probe: _Probe, starts: Array, camera: Camera) -> tuple[int, float]:
-    """The shortest stride with enough parallax, or the longest that can still be tracked; and its parallax."""
-    chosen, first_inliers = (1, 0.0), 0.0
-    for stride in sorted({probe.stride(seconds) for seconds in _GAPS_SECONDS}):
-        usable = _spread(starts[starts + stride < len(probe.buffer)], _PAIRS)
-        if not len(usable) or (stride > 1 and len(probe.buffer) < 10 * stride):
+def _find_travel(sampler: PairSampler, frames: Array, camera: Camera) -> tuple[int, Array, Array]:
+    """Return a stride at which the vehicle is seen to travel, with the result of `travelling_pairs` at that stride."""
+    # At the first gap, the vehicle may be too fast to track, or too slow to notice.
+    for stride in (sampler.stride(_FIRST_GAP_SECONDS), 1, sampler.stride(_SLOW_GAP_SECONDS)):
+        starts, tracks = sampler.travelling_pairs(frames, stride, camera, _PAIRS_FOR_TRAVEL)
+        if len(starts):
             break
-        _, seen = probe.measure(usable, stride, camera)
-        inliers, parallax = np.quantile(seen["inliers"], 0.2), float(np.median(seen["parallax"]))
-        first_inliers = first_inliers or inliers
-        if inliers < 0.5 * first_inliers:
-            break
-        chosen = (stride, parallax)
-        if abs(parallax) >= WANTED_PARALLAX_PIXELS:
-            break
-    return chosen
+    return stride, starts, tracks
 
 
-def _estimate_focal(tracks: Array, camera: Camera, size: Size) -> float | None:
-    """The focal length in picture widths that best explains the turns; None if there are too few to tell."""
-    motion = solve_motion(tracks, camera, size)
-    turning = np.abs(motion.rotation[:, 1]) * camera.fx * size[1] > 3
-    if turning.sum() < 8:
-        return None
-    tracks = np.where(np.abs(motion.residual[..., None]) < 2, tracks, np.nan)[turning]
-    noise = 2 * float(masked_quantile(np.abs(motion.residual).ravel(), motion.inliers.ravel(), 0.5)) + 0.02
-    log_focals = np.linspace(np.log(0.3), np.log(2.0), 20)
-    costs = []
-    for focal in np.exp(log_focals):
-        trial = Camera.with_square_pixels(focal, (camera.cx, camera.cy), size)
-        costs.append(np.nansum(np.log1p((solve_motion(tracks, trial, size).residual / noise) ** 2)))
-    cost = np.array(costs)
-    best = int(cost.argmin())
-    if not 0 < best < len(cost) - 1 or min(cost[0], cost[-1]) - cost[best] < 20:
-        return None
-    curvature, slope, _ = np.polyfit(log_focals[best - 1 : best + 2], cost[best - 1 : best + 2], 2)
-    return float(np.exp(-slope / (2 * curvature)))
+def _without_still_tracks(tracks: Array, size: Size) -> Array:
+    """Return `tracks` (P, N, 4) with NaN for those that hardly move, as on a dashboard that is not yet masked."""
+    moves = flow_pixels(tracks, size) > 2 * STILL_PIXELS
+    return np.where(moves[..., None], tracks, np.nan)
+
+
+def _choose_stride(sampler: PairSampler, starts: Array, camera: Camera) -> tuple[int, float]:
+    """Return the shortest stride with enough parallax, or else the longest that can be tracked, and its parallax."""
+    frame_count = len(sampler.buffer)
+    chosen_stride = 1
+    chosen_parallax = 0.0
+    inliers_at_shortest = 0.0
+    for stride in sorted({sampler.stride(seconds) for seconds in _CANDIDATE_GAPS_SECONDS}):
+        sampled_starts = subsample(starts[starts + stride < frame_count], _PAIRS_FOR_GAP)
+        leaves_too_few_frames = stride > 1 and frame_count < 10 * stride
+        if not len(sampled_starts) or leaves_too_few_frames:
+            break
+        statistics = sampler.measure(sampled_starts, stride, camera).statistics
+
+        # Tracking is failing once the harder pairs have lost half of their inliers.
+        inliers = np.quantile(statistics["inliers"], 0.2)
+        if not inliers_at_shortest:
+            inliers_at_shortest = inliers
+        if inliers < 0.5 * inliers_at_shortest:
+            break
+
+        chosen_stride = stride
+        chosen_parallax = float(np.median(statistics["parallax"]))
+        if abs(chosen_parallax) >= WANTED_PARALLAX_PIXELS:
+            break
+    return chosen_stride, chosen_parallax

@@ -1,4 +1,9 @@
-"""Frames a new recording the way a model's training footage was framed."""
+"""Crops a new recording the way a model's training footage was cropped.
+
+A model keeps the crop and the camera of the recordings that it was trained on. New footage that is one of those
+recordings, or that seems to come from the same camera on the same mount, gets that crop and camera again. Any other
+footage is cropped around its own horizon, as it would be at ingest.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +12,7 @@ from itertools import islice
 import numpy as np
 
 from ppgeo.core.serialization import TensorFile
-from ppgeo.datasets.analysis.calibration import calibrate_prefix, working_width
+from ppgeo.datasets.analysis.calibration import Calibration, calibrate_prefix, working_width
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.imaging.arrays import Array, Image, Size
 from ppgeo.imaging.camera import Camera, parse_camera
@@ -16,44 +21,56 @@ from ppgeo.imaging.images import resize_mask
 from ppgeo.imaging.signatures import SamplesText
 from ppgeo.imaging.travel_point import TravelPoint
 
+# Factors on the distance within which two points of travel count as those of one camera mount.
+_MOUNT_TOLERANCE = 1.5
+_MOUNT_TOLERANCE_WITH_USER_CROP = 4
+
 
 @dataclass(frozen=True)
 class TrainingRecording:
-    """What a model remembers of one recording that it was trained on."""
+    """What a model file keeps of one recording that the model was trained on."""
 
     id: str
+    """The footage's fingerprint."""
     framing: Framing
     camera: Camera
+    """Of the cropped frames."""
     travel: TravelPoint
+    """In the cropped frames."""
     gap: float
+    """Seconds between the frames of its training clips."""
     cropped_by_user: bool
+    """Whether the crop was given with `--crop`."""
     footage_samples: SamplesText = ""
+    """Signatures of a few frames, by which the footage is recognised in another file."""
 
 
 @dataclass(frozen=True)
 class FramedFootage:
+    """A recording, with the crop, the camera and the ego mask that a model needs to read it."""
+
     footage: Footage
     framing: Framing
     camera: Camera
-    """For the cropped frames."""
+    """Of the cropped frames."""
     travel: TravelPoint
     """In the cropped frames."""
     mask: Array
-    """Bool, at the network's size: false on fixtures."""
+    """Bool (H, W) at the network's input size: false on what is fixed to the camera."""
     gap: float
-    """Seconds between frames that the pose network is used to."""
+    """Seconds between the frames of a pair that the pose network is used to."""
 
     @property
     def horizon(self) -> float:
-        """As a share of the cropped frames' height."""
+        """The horizon's row, as a fraction of the cropped frames' height."""
         return self.travel.horizon
 
     def frames(self, width: int | None = None) -> Iterator[Frame]:
-        """All raw frames, `width` pixels wide or as wide as the network needs."""
+        """Decode all frames, uncropped, `width` pixels wide or by default as wide as the network needs."""
         return self.footage.frames(width=width or working_width(self.framing.size, self.framing.crop))
 
     def batches(self, size: int, width: int | None = None) -> Iterator[tuple[list[Frame], Image]]:
-        """Raw frames with their network inputs (B, H, W, 3)."""
+        """Yield the results of `frames`, up to `size` at a time, with their network inputs, uint8 (B, H, W, 3)."""
         frames = self.frames(width)
         while batch := list(islice(frames, size)):
             yield batch, np.stack([self.framing.apply(frame.image) for frame in batch])
@@ -62,9 +79,10 @@ class FramedFootage:
 def frame_for_model(
     footage: Footage, model: TensorFile, crop: str | None = None, camera: str | None = None
 ) -> FramedFootage:
-    """For a geometry model."""
+    """Call `frame_footage` with the input size and the training recordings of a geometry (depth and pose) model."""
     known = model.field("recordings", list[TrainingRecording])
-    return frame_footage(footage, model.field("size", tuple[int, int]), known, crop, camera)
+    size = model.field("size", tuple[int, int])
+    return frame_footage(footage, size, known, crop, camera)
 
 
 def frame_footage(
@@ -74,25 +92,53 @@ def frame_footage(
     crop: str | Box | None = None,
     camera: str | None = None,
 ) -> FramedFootage:
-    """`known` describes the model's training recordings; `crop` and `camera` are the user's, as at ingest."""
-    box = parse_crop(crop, footage.size, footage.name) if isinstance(crop, str) else crop
-    calibration = parse_camera(camera, footage.size, footage.name) if camera else None
-    seen = calibrate_prefix(footage, box, calibration)
-    framing, lens, travel, gap = seen.framing(footage.size, size), seen.camera, seen.travel, seen.gap
+    """Calibrate the start of `footage`, and choose its crop and its camera.
+
+    Args:
+        footage: The new recording.
+        size: Of the network's input.
+        known: The recordings that the model was trained on.
+        crop: The user's `--crop`, which takes precedence over any other.
+        camera: The user's `--camera`, which does too.
+    """
+    given_crop = parse_crop(crop, footage.size, footage.name) if isinstance(crop, str) else crop
+    given_camera = parse_camera(camera, footage.size, footage.name) if camera else None
+    calibration = calibrate_prefix(footage, given_crop, given_camera)
+    box = calibration.framing(footage.size, size).crop
+    frame_camera = calibration.camera
+    travel = calibration.travel
+    gap = calibration.gap
+
     identifier = footage.fingerprint()
-    for recording in sorted(known, key=lambda recording: recording.id != identifier):
-        theirs = recording.framing
-        their_lens = recording.camera.uncropped(theirs.crop)
-        their_travel = recording.travel.uncropped(theirs.crop)
-        slack = 4 if recording.cropped_by_user else 1.5
-        alike = not seen.moving or seen.travel.same_mount(their_travel, slack)
-        if recording.id == identifier or (alike and theirs.fits(footage.size)):
-            framing = Framing(footage.size, theirs.crop, size)
-            lens = lens if calibration else their_lens
-            travel = travel if seen.moving else their_travel
-            gap = recording.gap if recording.id == identifier or not seen.moving else gap
-            break
-    if box:
-        framing = Framing(footage.size, box, size)
-    mask = resize_mask(framing.crop.cut(seen.mask), size) > 0
-    return FramedFootage(footage, framing, lens.cropped(framing.crop), travel.cropped(framing.crop), mask, gap)
+    match = _find_match(known, identifier, footage.size, calibration)
+    if match is not None:
+        box = match.framing.crop
+        if not given_camera:
+            frame_camera = match.camera.uncropped(box)
+        if not calibration.moving:
+            travel = match.travel.uncropped(box)
+        if match.id == identifier or not calibration.moving:
+            gap = match.gap
+    if given_crop:
+        box = given_crop
+
+    mask = resize_mask(box.cut(calibration.mask), size) > 0
+    framing = Framing(footage.size, box, size)
+    return FramedFootage(footage, framing, frame_camera.cropped(box), travel.cropped(box), mask, gap)
+
+
+def _find_match(
+    known: Sequence[TrainingRecording], identifier: str, frame_size: Size, calibration: Calibration
+) -> TrainingRecording | None:
+    """Return the training recording that is this footage, or else the first that seems to have the same camera."""
+    for recording in known:
+        if recording.id == identifier:
+            return recording
+    for recording in known:
+        tolerance = _MOUNT_TOLERANCE_WITH_USER_CROP if recording.cropped_by_user else _MOUNT_TOLERANCE
+        its_travel = recording.travel.uncropped(recording.framing.crop)
+        # A vehicle that stands still has no point of travel to compare.
+        may_be_same_mount = not calibration.moving or calibration.travel.same_mount(its_travel, tolerance)
+        if may_be_same_mount and recording.framing.fits(frame_size):
+            return recording
+    return None

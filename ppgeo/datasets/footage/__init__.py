@@ -1,1 +1,1 @@
-"""The one frame reader: videos, image sequences and bags behind one type."""
+"""Frame decoding. Videos, image sequences and ROS bags are all read through one interface, `Footage`."""

@@ -1,4 +1,4 @@
-"""Keeps a decoded recording on disk, so that it can be visited twice while memory stays flat."""
+"""Temporary storage on disk, so that a long recording can be decoded once and read many times in constant memory."""
 
 import tempfile
 from array import array
@@ -16,16 +16,26 @@ from ppgeo.imaging.arrays import Array, Image, Size
 from ppgeo.imaging.signatures import SIGNATURE_LENGTH, signature
 
 BLANK_CONTRAST = 6
-"""A frame whose gray levels span less than this shows nothing."""
-_KEPT_BYTES = 100_000_000
+"""A frame whose gray levels (0 to 255) span less than this counts as blank."""
+# A frame repeats the one before if their thumbnails differ by no more than this, in gray levels.
+_REPEAT_MAX_DIFFERENCE = 4
+_REPEAT_MEAN_DIFFERENCE = 0.4
+_THUMBNAIL_DOWNSCALE = 4
+_JPEG_QUALITY = 96
+_CACHE_BYTES = 100_000_000
+"""The memory that a `FrameBuffer` may spend on decoded frames."""
 
 
 class DiskBuffer:
-    """An append-only list of byte strings in a temporary file."""
+    """An append-only list of byte strings in a temporary file. Use it in a `with` block, which deletes the file.
+
+    Args:
+        folder: Where to put the file. By default, the system's temporary folder.
+    """
 
     def __init__(self, folder: Path | None = None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._ends = array("q", [0])
+        self._offsets = array("q", [0])  # Item i lies between offsets i and i + 1.
 
     def __enter__(self) -> Self:
         return self
@@ -34,71 +44,97 @@ class DiskBuffer:
         self._file.close()
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return len(self._offsets) - 1
 
     def append(self, data: bytes) -> None:
-        self._file.seek(self._ends[-1])
-        self._ends.append(self._ends[-1] + self._file.write(data))
+        """Write `data` as the last item."""
+        start = self._offsets[-1]
+        self._file.seek(start)
+        written = self._file.write(data)
+        self._offsets.append(start + written)
 
     def __getitem__(self, index: int) -> bytes:
-        self._file.seek(self._ends[index])
-        return self._file.read(self._ends[index + 1] - self._ends[index])
+        start = self._offsets[index]
+        self._file.seek(start)
+        return self._file.read(self._offsets[index + 1] - start)
 
 
 class FrameBuffer(DiskBuffer):
-    """The distinct frames of a recording. Repeats of the frame before are only noted."""
+    """The N distinct frames of a recording, stored as JPEGs. `fill` sets the attributes.
+
+    A frame that repeats the one before it is not stored; only its time is kept.
+    """
 
     size: Size
+    """The frames' height and width."""
     times: Array
-    """(N,) seconds."""
+    """The time of each stored frame in seconds, shape (N,)."""
     blank: Array
-    """(N,) bool: black, white or covered."""
+    """True for each frame that is black, white or covered, shape (N,)."""
     repeat_times: Array
+    """The times of the repeated frames that were dropped, in seconds."""
     signatures: Array
-    """(N, 32)."""
+    """A small descriptor of each frame, by which copies of the footage are recognised, int8 of shape (N, 32)."""
 
     def fill(self, frames: Iterable[Frame]) -> Self:
-        times, repeats, blank = array("d"), array("d"), array("b")
-        previous: Image | None = None
+        """Store `frames` in this empty buffer, and return it."""
+        times = array("d")
+        repeat_times = array("d")
+        blank = array("b")
         signatures = bytearray()
-        self._decoded: dict[int, Image] = {}
+        previous_thumbnail: Image | None = None
+        self._cache: dict[int, Image] = {}
         for time, image in frames:
             self.size = images.image_size(image)
             gray = images.to_gray(image)
-            thumbnail = images.resize(gray, (self.size[0] // 4 or 1, self.size[1] // 4 or 1))
+            thumbnail = _thumbnail(gray)
             is_blank = _is_blank(thumbnail)
-            if not is_blank and previous is not None and _is_repeat(previous, thumbnail):
-                repeats.append(time)
+            if not is_blank and previous_thumbnail is not None and _is_repeat(previous_thumbnail, thumbnail):
+                repeat_times.append(time)
                 continue
-            previous = thumbnail
+            previous_thumbnail = thumbnail
             times.append(time)
             blank.append(is_blank)
             signatures += signature(gray).tobytes()
-            self.append(images.encode(image, quality=96))
-        self.times, self.repeat_times, self.blank = np.array(times), np.array(repeats), np.array(blank, bool)
+            self.append(images.encode(image, quality=_JPEG_QUALITY))
+        self.times = np.array(times)
+        self.repeat_times = np.array(repeat_times)
+        self.blank = np.array(blank, bool)
         self.signatures = np.frombuffer(signatures, np.int8).reshape(-1, SIGNATURE_LENGTH)
         return self
 
     @property
     def interval(self) -> float:
+        """The median time between stored frames, in seconds."""
         return typical_interval(self.times)
 
     def image(self, index: int) -> Image:
-        """Do not change it: the first frames asked for are kept, which for a short recording is all of them."""
-        image = self._decoded[index] if index in self._decoded else images.decode(self[index])
+        """Return a stored frame as uint8 RGB (H, W, 3). Do not modify it, as it may be cached.
+
+        The first frames that are asked for stay in memory, which for a short recording is all of them.
+        """
+        if index in self._cache:
+            return self._cache[index]
+        image = images.decode(self[index])
         assert image is not None
-        if len(self._decoded) * image.nbytes < _KEPT_BYTES:
-            self._decoded[index] = image
+        if len(self._cache) * image.nbytes < _CACHE_BYTES:
+            self._cache[index] = image
         return image
+
+
+def _thumbnail(gray: Image) -> Image:
+    height, width = images.image_size(gray)
+    return images.resize(gray, (max(1, height // _THUMBNAIL_DOWNSCALE), max(1, width // _THUMBNAIL_DOWNSCALE)))
 
 
 def _is_blank(thumbnail: Image) -> bool:
     # Percentiles, so that a timestamp on a black frame does not count as a picture.
-    cumulative = np.bincount(thumbnail.ravel(), minlength=256).cumsum() / thumbnail.size
+    histogram = np.bincount(thumbnail.ravel(), minlength=256)
+    cumulative = histogram.cumsum() / thumbnail.size
     dark, bright = np.searchsorted(cumulative, (0.04, 0.96))
     return bool(bright - dark < BLANK_CONTRAST)
 
 
 def _is_repeat(first: Image, second: Image) -> bool:
     difference = cv2.absdiff(first, second)
-    return bool(difference.max() <= 4 and difference.mean() < 0.4)
+    return bool(difference.max() <= _REPEAT_MAX_DIFFERENCE and difference.mean() < _REPEAT_MEAN_DIFFERENCE)

@@ -1,1 +1,1 @@
-"""Labelled drives in other people's formats, behind one type."""
+"""Driving logs: camera frames with steering and other labels. `find.read_drives` reads any format into a `Drive`."""

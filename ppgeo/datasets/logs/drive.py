@@ -1,4 +1,8 @@
-"""The one type behind every labelled log."""
+"""`Drive`, the type that every log format is read into, and the two ways to build one.
+
+A format's reader parses its files, and then calls `drive_from_images` if each record names an image, or
+`drive_from_footage` if the labels are timed apart from the frames. Both drop and count the unusable records.
+"""
 
 import logging
 from collections import Counter
@@ -12,84 +16,78 @@ import numpy as np
 from ppgeo.core.errors import UserError, require
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.datasets.footage.sequence import ASSUMED_FPS, ImageSequence, frame_times, read_image, typical_interval
-from ppgeo.datasets.logs.depth import DepthFollower, read_depth_files
+from ppgeo.datasets.logs.depth import DepthMatcher, read_depth_files
 from ppgeo.datasets.logs.sentinels import find_sentinels
 from ppgeo.datasets.tables.columns import STATE_PREFIX
 from ppgeo.imaging.arrays import Array, Image
 
 log = logging.getLogger(__name__)
+# Labels are interpolated across a gap of up to this many seconds or this many usual intervals, whichever is longer.
 MAX_LABEL_GAP_SECONDS = 0.5
+MAX_LABEL_GAP_INTERVALS = 2.5
 
 
 class NotALog(UserError):
-    """A file that does not claim to be a log. Inside a folder it is passed over."""
+    """A file that is not a log at all, as opposed to a damaged log. It is skipped if there are logs beside it."""
 
 
 @dataclass(frozen=True)
 class Drive:
+    """A camera's footage with M timed records of what the driver did."""
+
     footage: Footage
     times: Array
-    """(M,) increasing seconds on the footage's clock."""
+    """The time of each record, in increasing seconds on the footage's clock, shape (M,)."""
     labels: dict[str, Array]
-    """(M,) for each output and each state column that was asked for, in the log's own units and sign."""
+    """The values of each output, and of each state column asked for, in the log's own units and sign, shape (M,)."""
     skipped: Counter[str]
-    """Records left out, by cause."""
+    """The number of records left out, by cause."""
     positive_left: bool | None = None
-    """The steering's sign, where the format fixes it."""
+    """Whether positive steering turns left. None if neither the format nor the log says."""
     sides: Mapping[str, Footage] = field(default_factory=dict)
-    """Cameras to the "left" and "right", on the same clock."""
+    """The "left" and "right" cameras, if there are any, on the same clock."""
     depth: Callable[[], Iterator[Frame]] | None = None
-    """Streams a depth sensor's images, on the same clock."""
+    """Starts a stream of the depth sensor's images, on the same clock. None without a sensor."""
 
     @property
     def name(self) -> str:
+        """The drive's name in messages and reports."""
         return self.footage.name
 
-    def follow_depth(self) -> DepthFollower:
+    def follow_depth(self) -> DepthMatcher:
+        """Start reading the depth sensor, to get a depth image for each camera frame in turn."""
         if self.depth is None:
             raise UserError(f"{self.name}: has no depth sensor; name its column or topic with --columns depth=NAME")
-        return DepthFollower(self.depth())
+        return DepthMatcher(self.depth())
 
     def labels_at(self, times: Array, outputs: Sequence[str]) -> Array:
-        """(N, outputs), interpolated between records; NaN where there is none nearby."""
+        """Interpolate labels linearly between the records.
+
+        Args:
+            times: Seconds on the footage's clock, shape (N,).
+            outputs: The keys of `labels` to interpolate.
+
+        Returns:
+            The labels, shape (N, len(outputs)). They are NaN outside the log and in its long gaps, except right
+            next to a record.
+        """
         interval = typical_interval(self.times)
-        after = np.searchsorted(self.times, times).clip(0, len(self.times) - 1)
-        before = (np.searchsorted(self.times, times, "right") - 1).clip(0)
-        nearest = np.minimum(np.abs(self.times[after] - times), np.abs(times - self.times[before]))
-        bridged = (after > before) & (
-            self.times[after] - self.times[before] <= max(MAX_LABEL_GAP_SECONDS, 2.5 * interval)
-        )
+        index_after = np.searchsorted(self.times, times).clip(0, len(self.times) - 1)
+        index_before = (np.searchsorted(self.times, times, "right") - 1).clip(0)
+        time_after = self.times[index_after]
+        time_before = self.times[index_before]
+
+        max_gap = max(MAX_LABEL_GAP_SECONDS, MAX_LABEL_GAP_INTERVALS * interval)
+        in_short_gap = (index_after > index_before) & (time_after - time_before <= max_gap)
+        distance = np.minimum(np.abs(time_after - times), np.abs(times - time_before))
+        near_record = distance <= min(interval, MAX_LABEL_GAP_SECONDS) / 2 + 1e-6
+        has_label = in_short_gap | near_record
+
         values = np.column_stack([np.interp(times, self.times, self.labels[name]) for name in outputs])
-        return np.where(
-            (bridged | (nearest <= min(interval, MAX_LABEL_GAP_SECONDS) / 2 + 1e-6))[:, None], values, np.nan
-        )
+        return np.where(has_label[:, None], values, np.nan)
 
 
-def usable_rows(
-    name: str, labels: Mapping[str, Array], good: Array, skipped: Counter[str]
-) -> tuple[Array, dict[str, Array]]:
-    """The `good` rows whose labels are all readings, and those labels. A column with few readings is left out."""
-    kept = {}
-    unreadable = np.zeros(len(good), bool)
-    impossible = np.zeros(len(good), bool)
-    for key, values in labels.items():
-        sentinels = find_sentinels(values) & np.isfinite(values)
-        if key == "steering" or (np.isfinite(values) & ~sentinels).sum() > len(values) / 2:
-            kept[key] = values
-            unreadable |= ~np.isfinite(values)
-            impossible |= sentinels
-        elif sentinels.any():
-            column = key.removeprefix(STATE_PREFIX)
-            log.warning("%s: left out its %s, which has few readings and holds %g", name, column, values[sentinels][0])
-    skipped["unreadable label"] += int((good & unreadable).sum())
-    skipped["impossible label"] += int((good & impossible & ~unreadable).sum())
-    (rows,) = np.nonzero(good & ~unreadable & ~impossible)
-    causes = ", ".join(f"{count} {cause}" for cause, count in (+skipped).items()) or "it is empty"
-    require(len(rows), f"{name}: has no usable rows ({causes})")
-    return rows, {key: values[rows] for key, values in kept.items()}
-
-
-def timed_drive(
+def drive_from_footage(
     footage: Footage,
     name: str,
     times: Array,
@@ -97,18 +95,29 @@ def timed_drive(
     skipped: Counter[str],
     positive_left: bool | None = None,
 ) -> Drive:
-    """A drive whose labels have a clock of their own."""
-    skipped["unreadable time"] += int((~np.isfinite(times)).sum())
-    rows, labels = usable_rows(name, labels, np.isfinite(times), skipped)
-    times, first = np.unique(times[rows], return_index=True)
-    skipped["repeated time"] += len(rows) - len(times)
-    return Drive(footage, times, {key: values[first] for key, values in labels.items()}, +skipped, positive_left)
+    """Build a drive from footage and N records that have their own times, such as a video and a table.
+
+    Args:
+        footage: The camera's frames.
+        name: The log's name, for messages.
+        times: Seconds on the footage's clock, in any order, NaN where unreadable, shape (N,).
+        labels: "steering" and any other labels, NaN where unreadable, each of shape (N,).
+        skipped: The number of records that the reader left out, by cause. More causes are added to it.
+        positive_left: Whether positive steering turns left, if that is known.
+    """
+    has_time = np.isfinite(times)
+    skipped["unreadable time"] += int((~has_time).sum())
+    rows, labels = _select_usable_rows(name, labels, has_time, skipped)
+    unique_times, first_occurrences = np.unique(times[rows], return_index=True)
+    skipped["repeated time"] += len(rows) - len(unique_times)
+    labels = {key: values[first_occurrences] for key, values in labels.items()}
+    return Drive(footage, unique_times, labels, _without_zeros(skipped), positive_left)
 
 
-def image_drive(
+def drive_from_images(
     path: Path,
     images: Sequence[Path | None],
-    stamps: Sequence[float | None],
+    timestamps: Sequence[float | None],
     labels: Mapping[str, Array],
     skipped: Counter[str],
     positive_left: bool | None = None,
@@ -117,15 +126,78 @@ def image_drive(
     load: Callable[[Path], Image | None] = read_image,
     depths: Sequence[Path | None] | None = None,
 ) -> Drive:
-    """A drive with a record for each image. Without usable `stamps`, records are `fps` a second."""
-    present = np.array([image is not None and image.is_file() and image.stat().st_size > 0 for image in images], bool)
-    skipped["missing or empty image"] += int((~present).sum())
-    rows, labels = usable_rows(str(path), labels, present, skipped)
-    times = frame_times([stamps[row] for row in rows], fps, rows)
+    """Build a drive from N records, in the order of driving, that each have an image.
 
-    def camera(files: Sequence[Path | None]) -> ImageSequence:
-        return ImageSequence(path, [files[row] or path / "missing" for row in rows], times, load)
+    Args:
+        path: The log's file or folder.
+        images: The front image of each record, or None.
+        timestamps: The time of each record in seconds on any clock, None or NaN where unknown.
+        labels: "steering" and any other labels, NaN where unreadable, each of shape (N,).
+        skipped: The number of records that the reader left out, by cause. More causes are added to it.
+        positive_left: Whether positive steering turns left, if that is known.
+        fps: Records a second, to assume if the timestamps are not usable.
+        sides: The image of each record for the "left" and "right" cameras.
+        load: Reads one image file as RGB, and returns None if it is damaged.
+        depths: The depth image of each record.
+    """
+    has_image = np.array([_is_non_empty_file(image) for image in images], bool)
+    skipped["missing or empty image"] += int((~has_image).sum())
+    rows, labels = _select_usable_rows(str(path), labels, has_image, skipped)
+    times = frame_times([timestamps[row] for row in rows], fps, numbers=rows)
 
-    cameras = {side: camera(files) for side, files in (sides or {}).items() if any(files)}
-    sensor = partial(read_depth_files, [depths[row] for row in rows], times) if depths else None
-    return Drive(camera(images), times, labels, +skipped, positive_left, cameras, sensor)
+    def make_camera(files: Sequence[Path | None]) -> ImageSequence:
+        # A side camera may lack an image. A path that does not exist makes that frame count as damaged.
+        kept_files = [files[row] or path / "missing" for row in rows]
+        return ImageSequence(path, kept_files, times, load)
+
+    side_cameras = {side: make_camera(files) for side, files in (sides or {}).items() if any(files)}
+    read_depth = None
+    if depths:
+        read_depth = partial(read_depth_files, [depths[row] for row in rows], times)
+    return Drive(make_camera(images), times, labels, _without_zeros(skipped), positive_left, side_cameras, read_depth)
+
+
+def _select_usable_rows(
+    name: str, labels: Mapping[str, Array], eligible: Array, skipped: Counter[str]
+) -> tuple[Array, dict[str, Array]]:
+    """Drop the rows in which a label is unreadable or a sentinel such as -9999, and count them in `skipped`.
+
+    A column other than the steering is dropped instead, unless most of its values are valid.
+
+    Args:
+        name: The log's name, for messages.
+        labels: The columns, each of shape (N,).
+        eligible: False for rows that are already left out and counted, shape (N,).
+        skipped: The counts to add to.
+
+    Returns:
+        The indices of the remaining rows, and the remaining columns at those rows.
+    """
+    kept_columns = {}
+    unreadable = np.zeros(len(eligible), bool)
+    impossible = np.zeros(len(eligible), bool)
+    for key, values in labels.items():
+        is_finite = np.isfinite(values)
+        sentinels = find_sentinels(values) & is_finite
+        is_mostly_valid = (is_finite & ~sentinels).sum() > len(values) / 2
+        if key == "steering" or is_mostly_valid:
+            kept_columns[key] = values
+            unreadable |= ~is_finite
+            impossible |= sentinels
+        elif sentinels.any():
+            column = key.removeprefix(STATE_PREFIX)
+            log.warning("%s: left out its %s, which has few readings and holds %g", name, column, values[sentinels][0])
+    skipped["unreadable label"] += int((eligible & unreadable).sum())
+    skipped["impossible label"] += int((eligible & impossible & ~unreadable).sum())
+    rows = np.flatnonzero(eligible & ~unreadable & ~impossible)
+    causes = ", ".join(f"{count} {cause}" for cause, count in _without_zeros(skipped).items())
+    require(len(rows), f"{name}: has no usable rows ({causes or 'it is empty'})")
+    return rows, {key: values[rows] for key, values in kept_columns.items()}
+
+
+def _is_non_empty_file(path: Path | None) -> bool:
+    return path is not None and path.is_file() and path.stat().st_size > 0
+
+
+def _without_zeros(counts: Counter[str]) -> Counter[str]:
+    return Counter({cause: count for cause, count in counts.items() if count > 0})

@@ -1,1 +1,1 @@
-"""Generates drives with exact depth, pose and steering."""
+"""Generates drives whose depth, pose and steering are known exactly."""

@@ -1,4 +1,8 @@
-"""The time column of a driving log or a trial log."""
+"""Reads the time column of a driving log or a trial log.
+
+Loggers write times in many ways, and often do not state the unit. This module works the unit out where the values
+show it. Otherwise it leaves the choice to the caller, which may know the length of a video or the vehicle's speed.
+"""
 
 import math
 import re
@@ -7,115 +11,161 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import numpy as np
-from dateutil import parser as dates
+from dateutil import parser as date_parser
 
 from ppgeo.datasets.tables.header import Sheet
-from ppgeo.datasets.tables.units import PACKED, SECONDS_PER_DAY, TIME
+from ppgeo.datasets.tables.units import PACKED, SECONDS_PER_DAY, SECONDS_PER_HOUR, TIME
 from ppgeo.imaging.arrays import Array
 
 UNSTATED_UNITS = (1.0, 1e-3, 1e-6, 1e-9)
-"""In seconds: what loggers count in without saying so."""
+"""The units that loggers count in without saying so, in seconds."""
 _DURATION = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
+"""Optional hours, then minutes and seconds."""
 _UNIX_SECONDS = (9e8, 5e9)
+"""The years 1998 to 2128, in seconds since 1970."""
 _SERIAL_DAYS = (30_000, 75_000)
-"""The years 1982 to 2105, as spreadsheets count them."""
+"""The years 1982 to 2105, in days as spreadsheets count them."""
 _MAX_STEP_IN_DAYS = 9e-4
-"""78 s as a share of a day. As seconds, it would be over a thousand rows a second."""
-_HOUR = 3600.0
+"""The longest step of a column that counts days: 78 s. Read as seconds, it would be over a thousand rows a second."""
 
 
 @dataclass(frozen=True)
 class Clock:
+    """A time column as numbers, called ticks, whose unit may be unknown."""
+
     ticks: Array
-    """One for each row, NaN where the time cannot be read, shape (N,)."""
+    """The time of each row, NaN where it cannot be read, shape (N,)."""
     unit: float | None
     """Seconds in a tick. None if the column does not show it: then it is one of `UNSTATED_UNITS`."""
     step: float
-    """The usual number of ticks from one time to the next; NaN if all are the same."""
+    """The median number of ticks from one time to the next; NaN if all times are the same."""
 
 
 def read_clock(sheet: Sheet) -> Clock:
-    """Read the time column: numbers, clock times, dates, a spreadsheet's serial dates or NMEA's `hhmmss`."""
+    """Read the time column: numbers, clock times, dates, a spreadsheet's serial dates or a GPS receiver's `hhmmss`."""
     ticks = sheet.numbers("time")
-    if np.isfinite(ticks).sum() <= len(ticks) / 2:
-        return _time_of_day(_text_seconds(sheet))
+    is_text = np.isfinite(ticks).sum() <= len(ticks) / 2
+    if is_text:
+        return _clock_from_seconds(_parse_text_times(sheet))
     unit = sheet.unit("time", TIME)
     if unit == PACKED or (unit is None and _is_hhmmss(ticks)):
-        return _time_of_day(_HOUR * (ticks // 10_000) + 60 * (ticks // 100 % 100) + ticks % 100)
-    step = _usual_step(ticks)
-    return Clock(ticks, unit or _unit_of_dates(ticks, step), step)
+        return _clock_from_seconds(_hhmmss_to_seconds(ticks))
+    step = _median_step(ticks)
+    return Clock(ticks, unit or _unit_if_dates(ticks, step), step)
 
 
-def clock_seconds(cell: str, day_first: bool = False) -> float:
-    """Seconds from a duration such as `01:02.5`, or from a date and time; NaN if it is neither."""
+def parse_time(cell: str, day_first: bool = False) -> float:
+    """Convert a duration, or a date with a time, to seconds. Return NaN if `cell` is neither.
+
+    Args:
+        cell: The text. A date gives seconds since 1970, and its time zone is ignored.
+        day_first: Read 01/02/2024 as 1 February instead of 2 January.
+
+    Example:
+        >>> parse_time("01:02.5")
+        62.5
+        >>> parse_time("1970-01-02 00:00:10")
+        86410.0
+    """
     if match := _DURATION.fullmatch(cell):
-        return _HOUR * float(match[1] or 0) + 60 * float(match[2]) + float(match[3].replace(",", "."))
+        hours = float(match[1] or 0)
+        minutes = float(match[2])
+        seconds = float(match[3].replace(",", "."))
+        return SECONDS_PER_HOUR * hours + 60 * minutes + seconds
     if ":" not in cell:
         return math.nan
-    with suppress(ValueError):  # Fifty times as fast as dateutil.
+    with suppress(ValueError):  # Tried first, because it is fifty times as fast as dateutil.
         return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp()
+    # Some loggers put a colon or a comma before the decimals of a second.
+    text = re.sub(r"(:\d\d:\d\d)[:,](\d+)", r"\1.\2", cell)
     try:
-        text = re.sub(r"(:\d\d:\d\d)[:,](\d+)", r"\1.\2", cell)
-        moment = dates.parse(text, default=datetime(2000, 1, 1), ignoretz=True, dayfirst=day_first)
+        parsed = date_parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True, dayfirst=day_first)
     except (ValueError, OverflowError):
         return math.nan
-    return moment.replace(tzinfo=UTC).timestamp()
+    return parsed.replace(tzinfo=UTC).timestamp()
 
 
-def _text_seconds(sheet: Sheet) -> Array:
+def _parse_text_times(sheet: Sheet) -> Array:
     """Read clock times and dates. Of the two meanings of 01/02/2024, take the one that keeps the rows closer."""
-    month_first = np.fromiter(map(clock_seconds, sheet.cells("time")), float)
+    month_first = np.fromiter(map(parse_time, sheet.cells("time")), float)
     jumps = np.abs(np.diff(month_first[np.isfinite(month_first)]))
     if jumps.max(initial=0) < SECONDS_PER_DAY:
         return month_first
-    day_first = np.fromiter((clock_seconds(cell, day_first=True) for cell in sheet.cells("time")), float)
+    day_first = np.fromiter((parse_time(cell, day_first=True) for cell in sheet.cells("time")), float)
     return min(month_first, day_first, key=lambda seconds: np.nanmax(seconds) - np.nanmin(seconds))
 
 
-def _time_of_day(seconds: Array) -> Clock:
-    """Make a clock of `seconds`, which runs on where a time without a date passes midnight."""
+def _clock_from_seconds(seconds: Array) -> Clock:
+    """Make a clock that keeps counting where a time without a date passes midnight. Modifies `seconds`."""
     known = np.isfinite(seconds)
     steps = np.diff(seconds[known])
-    wraps = (np.abs(steps) > SECONDS_PER_DAY - _HOUR) & (np.abs(steps) < SECONDS_PER_DAY)
-    if wraps.any() and np.ptp(seconds[known]) < SECONDS_PER_DAY:
-        seconds[known] -= SECONDS_PER_DAY * np.append(0, np.cumsum(np.sign(steps) * wraps))
-    return Clock(seconds, 1.0, _usual_step(seconds))
+    step_sizes = np.abs(steps)
+    passes_midnight = (step_sizes > SECONDS_PER_DAY - SECONDS_PER_HOUR) & (step_sizes < SECONDS_PER_DAY)
+    if passes_midnight.any() and np.ptp(seconds[known]) < SECONDS_PER_DAY:
+        days_jumped = np.append(0, np.cumsum(np.sign(steps) * passes_midnight))
+        seconds[known] -= SECONDS_PER_DAY * days_jumped
+    return Clock(seconds, unit=1.0, step=_median_step(seconds))
 
 
-def _usual_step(ticks: Array) -> float:
+def is_out_of_order(times: Array) -> bool:
+    """Return whether rows are sorted by something other than time. A clock that is set back now and then is not that.
+
+    Example:
+        >>> is_out_of_order(np.array([3, 1, 2, 0]))
+        True
+        >>> is_out_of_order(np.array([0, 1, 2, 3, 0, 1, 2, 3]))
+        False
+    """
+    steps = np.diff(times)
+    return bool((steps < 0).sum() > 0.2 * len(steps))
+
+
+def _median_step(ticks: Array) -> float:
     """Return the median step between distinct times.
 
     Rows that are in order are compared with their neighbours: laps that each start at zero would interleave if sorted.
     """
     known = ticks[np.isfinite(ticks)]
+    if is_out_of_order(known):
+        known = np.sort(known)
     steps = np.diff(known)
-    if (steps < 0).sum() > 0.2 * len(steps):
-        steps = np.diff(np.sort(known))
     steps = steps[steps > 0]
     return float(np.median(steps)) if len(steps) else math.nan
 
 
+def _hhmmss_to_seconds(ticks: Array) -> Array:
+    hours = ticks // 10_000
+    minutes = ticks // 100 % 100
+    seconds = ticks % 100
+    return np.asarray(SECONDS_PER_HOUR * hours + 60 * minutes + seconds)
+
+
 def _is_hhmmss(ticks: Array) -> bool:
-    """Whether the times skip from 59 to 100 at each minute, and are otherwise evenly spaced."""
+    """Return whether the times skip from 59 to 100 at each minute, and are otherwise evenly spaced."""
     known = np.unique(ticks[np.isfinite(ticks)])
-    if known[0] < 0 or known[-1] >= 240_000 or (known % 100 >= 60).any() or (known // 100 % 100 >= 60).any():
+    if known[0] < 0 or known[-1] >= 240_000:
         return False
-    within_minute = np.diff(known // 100) == 0
+    hours_and_minutes = known // 100
+    seconds = known % 100
+    if (seconds >= 60).any() or (hours_and_minutes % 100 >= 60).any():
+        return False
+    within_minute = np.diff(hours_and_minutes) == 0
     if within_minute.all() or within_minute.mean() < 0.8:
         return False
-    step = np.median(np.diff(known)[within_minute])
-    return bool(np.median(np.diff(known % 100)[~within_minute] % 60) <= 2 * step)
+    step_within_minute = np.median(np.diff(known)[within_minute])
+    step_across_minutes = np.median(np.diff(seconds)[~within_minute] % 60)
+    return bool(step_across_minutes <= 2 * step_within_minute)
 
 
-def _unit_of_dates(ticks: Array, step: float) -> float | None:
+def _unit_if_dates(ticks: Array, step: float) -> float | None:
     """Return the unit in which `ticks` are Unix times, or a spreadsheet's dates or times of day, if there is one."""
-    middle = float(np.nanmedian(ticks))
-    is_serial_date = _SERIAL_DAYS[0] < middle < _SERIAL_DAYS[1]
-    is_share_of_day = np.nanmin(ticks) >= 0 and np.nanmax(ticks) < 1
-    if step < _MAX_STEP_IN_DAYS and (is_serial_date or is_share_of_day):
+    median = float(np.nanmedian(ticks))
+    is_serial_date = _SERIAL_DAYS[0] < median < _SERIAL_DAYS[1]
+    is_fraction_of_day = np.nanmin(ticks) >= 0 and np.nanmax(ticks) < 1
+    if step < _MAX_STEP_IN_DAYS and (is_serial_date or is_fraction_of_day):
         return SECONDS_PER_DAY
     for unit in UNSTATED_UNITS:
-        # An hour of microseconds since boot also looks like a date, but its steps do not fit.
-        if _UNIX_SECONDS[0] < middle * unit < _UNIX_SECONDS[1] and step * unit < _HOUR / 4:
+        # An hour of microseconds since boot also resembles a date, but its steps do not fit.
+        if _UNIX_SECONDS[0] < median * unit < _UNIX_SECONDS[1] and step * unit < SECONDS_PER_HOUR / 4:
             return unit
     return None

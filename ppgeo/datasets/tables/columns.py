@@ -1,4 +1,8 @@
-"""Which column holds what."""
+"""Works out which column of a table holds what.
+
+A role is what a column means to ppgeo, such as "steering" or "time". Each role has aliases, the headings that loggers
+commonly give it. A user can name another heading with `--columns ROLE=NAME`.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +12,7 @@ from ppgeo.core.errors import UserError, require
 from ppgeo.datasets.tables.units import UNITS_BY_ROLE, split_unit
 
 Aliases = Mapping[str, tuple[str, ...]]
-"""The usual headings for each role, the likeliest first."""
+"""The usual headings for each role, as `plain` spells them, the likeliest first."""
 ALIASES: Aliases = {
     "steering": (
         "steering",
@@ -47,47 +51,101 @@ ALIASES: Aliases = {
     "left": ("left",),
     "right": ("right",),
 }
+"""The roles in a driving log. "left" and "right" are side cameras; "positive" is the side of positive steering."""
 OUTPUTS = ("steering", "speed", "throttle", "brake")
+"""The roles that a policy can learn to predict."""
 STATE_PREFIX = "state:"
-_UNITS = "s|sec|ms|us|ns|rad|radians|deg|degrees|mps|kmh|kph|mph|pct"
-_UNIT_SUFFIX = re.compile(rf"\s*[(\[].*[)\]]$|[\s_]+({_UNITS})$")
+"""Starts the role of any other column that a policy reads as an input, as in "state:yawrate"."""
+_UNIT_NAMES = "s|sec|ms|us|ns|rad|radians|deg|degrees|mps|kmh|kph|mph|pct"
+_UNIT_SUFFIX = re.compile(rf"\s*[(\[].*[)\]]$|[\s_]+({_UNIT_NAMES})$")
+"""The end of a heading that states a unit: anything in brackets, or a common unit after a space or an underscore."""
 
 
 def parse_columns(entries: Sequence[str], aliases: Aliases = ALIASES) -> dict[str, str]:
-    """From entries such as `steering=wheel`."""
-    columns = {role.strip().lower(): name.strip() for role, _, name in (entry.partition("=") for entry in entries)}
+    """Parse the `ROLE=NAME` entries of `--columns` into a heading for each role. The roles must be in `aliases`.
+
+    Example:
+        >>> parse_columns(["Steering=wheel", "time=stamp"])
+        {'steering': 'wheel', 'time': 'stamp'}
+    """
+    columns = {}
+    for entry in entries:
+        role, _, name = entry.partition("=")
+        columns[role.strip().lower()] = name.strip()
     for role, name in columns.items():
         require(role in aliases and name, f"--columns {role}: must be ROLE=NAME, with ROLE one of {', '.join(aliases)}")
     return columns
 
 
 def label_key(column: str) -> str:
-    """The key in `Drive.labels` of a column that is read as the vehicle's state."""
-    return next((name for name in OUTPUTS if plain(column) in ALIASES[name]), STATE_PREFIX + plain(column))
+    """Return the key in `Drive.labels` of a column that is named by `--state`.
+
+    Example:
+        >>> label_key("Velocity"), label_key("yaw_rate")
+        ('speed', 'state:yawrate')
+    """
+    name = plain(column)
+    for output in OUTPUTS:
+        if name in ALIASES[output]:
+            return output
+    return STATE_PREFIX + name
 
 
 def plain(name: str) -> str:
+    """Return `name` in lower case, without spaces or punctuation, so that different spellings compare equal.
+
+    Example:
+        >>> plain("Steering_Angle")
+        'steeringangle'
+    """
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def find_roles(
     header: Sequence[str], given: Mapping[str, str], name: str, aliases: Aliases = ALIASES
 ) -> dict[str, int]:
-    """Column numbers by role. A `given` name that the header lacks leaves its role out."""
-    full = [plain(heading) for heading in header]
-    bare = [plain(_UNIT_SUFFIX.sub("", heading.casefold())) for heading in header]
+    """Return the column number of each role that `header` has.
+
+    Args:
+        header: The headings of the columns.
+        given: The user's heading for some roles, in place of their aliases. If the header lacks such a heading,
+            the role is left out.
+        name: The table's name, for error messages.
+        aliases: The roles to search for.
+
+    Raises:
+        UserError: If two columns fit one role equally well.
+
+    Example:
+        >>> find_roles(["Time (ms)", "note", "Steering Angle"], {}, "log.csv")
+        {'steering': 2, 'time': 0}
+    """
+    with_units = [plain(heading) for heading in header]
+    without_units = [plain(_UNIT_SUFFIX.sub("", heading.casefold())) for heading in header]
     roles = {}
     for role in {**aliases, **given}:
-        names = [plain(given[role])] if role in given else aliases[role]
-        spellings = [full, bare] if role in given else [bare]
-        if role in UNITS_BY_ROLE:  # Last, so that `time` wins over `time_min`.
+        # Each of the `spellings` is the whole header, simplified in one way. They are tried in order.
+        if role in given:
+            wanted_names: Sequence[str] = [plain(given[role])]
+            spellings = [with_units, without_units]
+        else:
+            wanted_names = aliases[role]
+            spellings = [without_units]
+        if role in UNITS_BY_ROLE:  # Rarer units are stripped last, so that `time` wins over `time_min`.
             spellings.append([split_unit(heading, UNITS_BY_ROLE[role])[0] for heading in header])
-        for headings, alias in product(spellings, names):
-            found = [i for i, heading in enumerate(headings) if heading == alias]
-            if len(found) > 1:
-                choices = " and ".join(f"'{header[i]}'" for i in found)
-                raise UserError(f"{name}: both {choices} could be the {role}; name one with --columns {role}=NAME")
-            if found:
-                roles[role] = found[0]
-                break
+        matches = _first_matches(spellings, wanted_names)
+        if len(matches) > 1:
+            choices = " and ".join(f"'{header[column]}'" for column in matches)
+            raise UserError(f"{name}: both {choices} could be the {role}; name one with --columns {role}=NAME")
+        if matches:
+            roles[role] = matches[0]
     return roles
+
+
+def _first_matches(spellings: Sequence[Sequence[str]], wanted_names: Sequence[str]) -> list[int]:
+    """Return the columns that have the first wanted name that occurs, in the first spelling that has any."""
+    for headings, wanted in product(spellings, wanted_names):
+        matches = [column for column, heading in enumerate(headings) if heading == wanted]
+        if matches:
+            return matches
+    return []

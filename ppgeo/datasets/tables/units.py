@@ -1,4 +1,4 @@
-"""The units that headings state, as in `speed (km/h)`, `time_ms` or `latitudeE7`."""
+"""Reads the unit in a column's heading, as in `speed (km/h)`, `time_ms` or `latitudeE7`."""
 
 import math
 import re
@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from ppgeo.core.errors import require
 
-_IN_BRACKETS = re.compile(r"[(\[](.*)[)\]]$|\s(\w+/\w+)$")
+_EXPLICIT_UNIT = re.compile(r"[(\[](.*)[)\]]$|\s(\w+/\w+)$")
+"""The end of a heading that is clearly meant as a unit: text in brackets, or a ratio such as `km/h`."""
 _NOT_UNITS = frozenset(
     (
         *("in", "per", "since", "from", "start", "boot", "midnight", "elapsed", "relative", "time", "decimal"),
@@ -20,38 +21,46 @@ _NOT_UNITS = frozenset(
 
 @dataclass(frozen=True)
 class Units:
+    """The known units of one quantity, such as time or length."""
+
     sizes: Mapping[str, float]
-    """By spelling, in lower case without punctuation."""
+    """The size of each unit in the quantity's base unit, by its spelling in lower case without punctuation."""
     examples: str
-    """For messages."""
+    """A few of the units, to suggest in error messages."""
 
 
-def _spelled(sizes: Mapping[str, float]) -> dict[str, float]:
+def _by_spelling(sizes: Mapping[str, float]) -> dict[str, float]:
+    """Turn each key, which lists spellings separated by spaces, into one key for each spelling."""
     return {spelling: size for spellings, size in sizes.items() for spelling in spellings.split()}
 
 
+SECONDS_PER_HOUR = 3600.0
 SECONDS_PER_DAY = 86400.0
 _SECONDS = "s sec secs second seconds"
 _HOURS = "h hr hrs hour hours"
 PACKED = -1.0
-"""Stands for the size of NMEA's `hhmmss` and `ddmm.mm`, which pack several units into the digits of one number."""
+"""A marker in place of a size, for the `hhmmss` and `ddmm.mm` formats of GPS receivers (NMEA).
+
+They pack several units into the digits of one number, so no single factor converts them.
+"""
 TIME = Units(
-    _spelled(
+    _by_spelling(
         {
             _SECONDS: 1.0,
             "ms msec msecs millis millisec millisecond milliseconds": 1e-3,
             "us \N{GREEK SMALL LETTER MU}s usec usecs micros microsec microsecond microseconds": 1e-6,
             "ns nsec nsecs nanos nanosec nanosecond nanoseconds": 1e-9,
             "min mins minute minutes": 60.0,
-            _HOURS: 3600.0,
+            _HOURS: SECONDS_PER_HOUR,
             "day days": SECONDS_PER_DAY,
             "hhmmss hhmmssss hhmmsssss": PACKED,
         }
     ),
     "s, ms, us, ns, min, h or days",
 )
+"""Units of time, in seconds."""
 LENGTH = Units(
-    _spelled(
+    _by_spelling(
         {
             "m metre metres meter meters": 1.0,
             "km kilometre kilometres kilometer kilometers": 1000.0,
@@ -63,13 +72,16 @@ LENGTH = Units(
     ),
     "m, km, cm, mm, ft or mi",
 )
+"""Units of length, in metres."""
+_LENGTH_OVER_TIME = {
+    length + time: metres / TIME.sizes[time]
+    for length, metres in LENGTH.sizes.items()
+    for time in f"{_SECONDS} {_HOURS}".split()
+}
+"""Every unit of length per second and per hour, such as "kmh" for km/h."""
 SPEED = Units(
-    {
-        length + time: metres / TIME.sizes[time]
-        for length, metres in LENGTH.sizes.items()
-        for time in f"{_SECONDS} {_HOURS}".split()
-    }
-    | _spelled(
+    _LENGTH_OVER_TIME
+    | _by_spelling(
         {
             "mps ms1": 1.0,
             "kph kmph kmh1": 1 / 3.6,
@@ -79,8 +91,9 @@ SPEED = Units(
     ),
     "m/s, km/h, mph, knots, cm/s or ft/s",
 )
+"""Units of speed, in metres a second."""
 ANGLE = Units(
-    _spelled(
+    _by_spelling(
         {
             "deg degs degree degrees dd degn dege degreesnorth degreeseast n e": 1.0,
             "rad radian radians": 180 / math.pi,
@@ -92,24 +105,30 @@ ANGLE = Units(
     ),
     "deg, rad, e7, e6, semicircles or NMEA",
 )
+"""Units of latitude and longitude, in degrees."""
 UNITS_BY_ROLE = {"time": TIME, "speed": SPEED, "x": LENGTH, "y": LENGTH, "latitude": ANGLE, "longitude": ANGLE}
+"""The quantity in each kind of column whose unit ppgeo converts."""
 
 
 def split_unit(heading: str, units: Units) -> tuple[str, str]:
-    """Return the name and the unit in `heading`, in lower case without punctuation.
+    """Split `heading` into a name and a unit, both in lower case without punctuation. The unit is "" if it has none.
 
-    What stands in brackets is a unit, known or not. Without brackets, only a known unit is told from the name.
+    Text in brackets is taken as a unit, known or not. Without brackets, only one of `units` is split off.
 
     Example:
         >>> split_unit("GPS speed_km_hr", SPEED)
         ('gpsspeed', 'kmhr')
+        >>> split_unit("Time (UTC)", TIME)
+        ('time', '')
     """
     heading = unicodedata.normalize("NFKC", heading)
-    if match := _IN_BRACKETS.search(heading):
-        stated = re.findall(r"[^\W_]+|%", (match[1] or match[2] or "").casefold())
-        if unit := "".join(word for word in stated if word not in _NOT_UNITS):
-            return "".join(_words(heading[: match.start()])), unit
+    if match := _EXPLICIT_UNIT.search(heading):
         heading = heading[: match.start()]
+        unit_text = match[1] or match[2] or ""
+        unit_words = re.findall(r"[^\W_]+|%", unit_text.casefold())
+        unit = "".join(word for word in unit_words if word not in _NOT_UNITS)
+        if unit:
+            return "".join(_words(heading)), unit
     words = [word for word in _words(heading) if word != "per"]
     for start in range(len(words)):
         unit = "".join(words[start:])
@@ -119,12 +138,23 @@ def split_unit(heading: str, units: Units) -> tuple[str, str]:
 
 
 def stated_unit(heading: str, units: Units, name: str) -> float | None:
-    """Return the size of the unit in `heading`, or None if it states none. `name` is the file's, for the refusal."""
+    """Return the size of the unit in `heading`, or None if it states none.
+
+    Args:
+        heading: A column's heading.
+        units: The units that the column may have. Any other raises a `UserError`.
+        name: The table's name, for that error.
+
+    Example:
+        >>> stated_unit("time_ms", TIME, "log.csv")
+        0.001
+    """
     _, unit = split_unit(heading, units)
     require(not unit or unit in units.sizes, f"{name}: the unit of '{heading}' is not known; use {units.examples}")
     return units.sizes.get(unit)
 
 
 def _words(text: str) -> list[str]:
+    """Split `text` into lower-case words at spaces, punctuation and the capitals of camelCase."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text)
     return re.findall(r"[^\W_]+", spaced.casefold())

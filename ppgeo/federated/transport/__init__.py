@@ -1,1 +1,1 @@
-"""Carries messages between a server and its vehicles, over Flower."""
+"""Carries messages between a server and its vehicles, using the Flower federated learning framework."""

@@ -1,4 +1,6 @@
-"""The certificate by which a server proves who it is, and the keys by which its vehicles do.
+"""Writes and reads a fleet's credentials: the server's TLS certificate, and a key pair for each vehicle.
+
+The certificate proves the server's identity to the vehicles, and the keys prove theirs to the server. The files are:
 
 keys/server/certificate.pem, key.pem    the server's TLS certificate and its private key
 keys/server/vehicles/NAME.pub           the public key of each vehicle that may join
@@ -35,17 +37,25 @@ PUBLIC_KEYS = "vehicles"
 VEHICLE_KEY = "key"
 AUTHORITY = "authority.pem"
 VALID_DAYS = 3650
+"""How long a new certificate is valid."""
 MAX_VEHICLES = 10_000
+"""The most vehicles that keys are made for."""
+
+TlsFiles = tuple[Path, Path, Path]
+"""The certificate authority's certificate, the server's certificate and the server's private key."""
 
 
 @checked
 def make_fleet_keys(hosts: Sequence[str], vehicles: int, out: StrPath) -> Json:
-    """Writes a folder of keys for a fleet's server, and one for each vehicle. Existing keys stay as they are.
+    """Write a folder of keys for a fleet's server, and one for each vehicle. Existing keys stay as they are.
 
     Args:
         hosts: The names or IP addresses by which vehicles reach the server.
         vehicles: How many vehicles there are in all. A larger number than before adds vehicles.
         out: The folder that holds `server`, `vehicle-1`, `vehicle-2` and so on.
+
+    Returns:
+        The server's folder, the names of all vehicles that it admits, and the folders that this call added.
     """
     names = [_certificate_name(host) for host in hosts]
     require(names, "--host: give the name or IP address by which vehicles reach the server")
@@ -56,22 +66,23 @@ def make_fleet_keys(hosts: Sequence[str], vehicles: int, out: StrPath) -> Json:
         require_empty(folder)
     with locked(folder / LOCK_NAME, folder):
         if not server.exists():
-            write_server(server, hosts)
-        _require_names(server / CERTIFICATE, names)
+            write_server_folder(server, hosts)
+        _require_certificate_covers(server / CERTIFICATE, names)
         added = []
         for number in range(1, vehicles + 1):
             vehicle = folder / f"vehicle-{number}"
             public_file = server / PUBLIC_KEYS / f"{vehicle.name}.pub"
-            # The folder may have moved to its vehicle, and the public key may have been deleted to shut it out.
+            # The folder may have moved to its vehicle, and the public key may have been deleted to revoke access.
             if not (vehicle.exists() or public_file.exists()):
-                public_key = write_vehicle(vehicle, server / CERTIFICATE)
-                write_text(public_file, public_key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode() + "\n")
+                public_key = write_vehicle_folder(vehicle, server / CERTIFICATE)
+                public_text = public_key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+                write_text(public_file, public_text + "\n")
                 added.append(str(vehicle))
     return {"server": str(server), "vehicles": list(read_public_keys(server)), "added": added}
 
 
-def write_vehicle(folder: Path, authority: Path) -> ec.EllipticCurvePublicKey:
-    """Makes a vehicle's folder with a new private key and a copy of `authority`, and returns the public key."""
+def write_vehicle_folder(folder: Path, authority: Path) -> ec.EllipticCurvePublicKey:
+    """Create a vehicle's folder with a new private key and a copy of `authority`, and return the public key."""
     key = ec.generate_private_key(ec.SECP256R1())
     with _new_private_folder(folder) as partial:
         _write_private(partial / VEHICLE_KEY, key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
@@ -79,30 +90,30 @@ def write_vehicle(folder: Path, authority: Path) -> ec.EllipticCurvePublicKey:
     return key.public_key()
 
 
-def tls_files(server: Path) -> tuple[Path, Path, Path]:
-    """Returns the authority's certificate, the server's certificate and its key, in a server's folder."""
+def tls_files(server: Path) -> TlsFiles:
+    """Return the TLS files in a server's folder. The certificate is self-signed, so it is also the authority."""
     return server / CERTIFICATE, server / CERTIFICATE, server / SERVER_KEY
 
 
 def read_public_keys(server: Path) -> dict[str, ec.EllipticCurvePublicKey]:
-    """Returns the keys that a server's folder admits, by the vehicle's name."""
+    """Return the public keys of the vehicles that a server's folder admits, by vehicle name."""
     files = sorted((existing_path(server) / PUBLIC_KEYS).glob("*.pub"), key=natural_key)
     require(files, f"{server}: has no {PUBLIC_KEYS}/NAME.pub; give the server's folder from ppgeo fleet-keys")
     keys: dict[str, ec.EllipticCurvePublicKey] = {}
-    names: dict[ec.EllipticCurvePublicNumbers, str] = {}
+    name_by_key: dict[ec.EllipticCurvePublicNumbers, str] = {}
     for file in files:
         with _reading(file, "an ECDSA public key in OpenSSH format"):
             key = serialization.load_ssh_public_key(file.read_bytes())
             if not isinstance(key, ec.EllipticCurvePublicKey):
                 raise ValueError("it is of another kind")
-        first_name = names.setdefault(key.public_numbers(), file.stem)
+        first_name = name_by_key.setdefault(key.public_numbers(), file.stem)
         require(first_name == file.stem, f"{file}: is the same key as {first_name}; each vehicle needs its own")
         keys[file.stem] = key
     return keys
 
 
 def read_private_key(file: Path) -> ec.EllipticCurvePrivateKey:
-    """Returns a vehicle's key."""
+    """Read a vehicle's private key, or raise `UserError` if the file does not hold one."""
     require(file.is_file(), f"{file}: no such file; give a vehicle's folder from ppgeo fleet-keys")
     with _reading(file, "an ECDSA private key in OpenSSH format, without a password"):
         key = serialization.load_ssh_private_key(file.read_bytes(), None)
@@ -112,6 +123,7 @@ def read_private_key(file: Path) -> ec.EllipticCurvePrivateKey:
 
 
 def _certificate_name(host: str) -> x509.DNSName | x509.IPAddress:
+    """Convert a host name or an IP address to the form in which a certificate lists it."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
@@ -122,8 +134,11 @@ def _certificate_name(host: str) -> x509.DNSName | x509.IPAddress:
     return x509.IPAddress(address)
 
 
-def write_server(folder: Path, hosts: Sequence[str]) -> None:
-    """Makes a server's folder. Its certificate signs itself, so there is no authority's key to guard."""
+def write_server_folder(folder: Path, hosts: Sequence[str]) -> None:
+    """Create a server's folder, with a new TLS certificate for `hosts` and no vehicles yet.
+
+    The certificate is self-signed, so there is no separate authority whose key would need guarding.
+    """
     names = [_certificate_name(host) for host in hosts]
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name.from_rfc4514_string("CN=ppgeo fleet")
@@ -146,7 +161,7 @@ def write_server(folder: Path, hosts: Sequence[str]) -> None:
         (partial / PUBLIC_KEYS).mkdir()
 
 
-def _require_names(file: Path, names: Sequence[x509.GeneralName]) -> None:
+def _require_certificate_covers(file: Path, names: Sequence[x509.GeneralName]) -> None:
     with _reading(file, "a certificate with host names"):
         certificate = x509.load_pem_x509_certificate(existing_path(file).read_bytes())
         covered = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
@@ -158,7 +173,7 @@ def _require_names(file: Path, names: Sequence[x509.GeneralName]) -> None:
 
 @contextmanager
 def _new_private_folder(folder: Path) -> Iterator[Path]:
-    """Yields a folder that only its owner can enter, which becomes `folder` once the block succeeds."""
+    """Yield a folder that only its owner can enter, which becomes `folder` once the block succeeds."""
     with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=folder.parent) as scratch:
         partial = Path(scratch) / folder.name
         partial.mkdir(mode=0o700)
@@ -167,12 +182,14 @@ def _new_private_folder(folder: Path) -> Iterator[Path]:
 
 
 def _write_private(file: Path, content: bytes) -> None:
+    """Write a new file that only its owner can read, from the moment it is created."""
     with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as stream:
         stream.write(content)
 
 
 @contextmanager
 def _reading(file: Path, expected: str) -> Iterator[None]:
+    """Turn a parsing error in the block into a `UserError` that says what `file` was `expected` to be."""
     try:
         yield
     except (ValueError, TypeError, NotImplementedError, UnsupportedAlgorithm, x509.ExtensionNotFound) as error:

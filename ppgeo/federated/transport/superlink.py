@@ -1,4 +1,4 @@
-"""The process that runs Flower's SuperLink, with only the routes that a fleet needs.
+"""The process that runs Flower's SuperLink (its message relay on the server), with only the routes a fleet needs.
 
 Flower's own command serves three APIs on one port. Its control API asks for no credentials, and can register keys and
 start and stop runs. Here no port serves it: keys are registered, and the run is started, by direct calls.
@@ -34,7 +34,9 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 FLEET_PATHS = frozenset(path for _, path in PROTOBUF_REQUEST_TYPES if path.startswith("/v1/fleet/"))
+"""The routes through which vehicles join, fetch messages and reply."""
 RUNTIME_PATHS = frozenset(path for _, path in PROTOBUF_REQUEST_TYPES if path.startswith("/v1/runtime/"))
+"""The routes through which the parent process sends messages and collects the replies."""
 _EMPTY_APP = b"""
 [project]
 name = "ppgeo-fleet"
@@ -47,6 +49,7 @@ publisher = "ppgeo"
 serverapp = "unused:app"
 clientapp = "unused:app"
 """
+"""The pyproject.toml of a placeholder app, since Flower cannot start a run without one."""
 
 
 class RequestFilter:
@@ -64,6 +67,7 @@ class RequestFilter:
         self.public_keys = public_keys
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer 404 for a path that is not served and 401 for an unknown vehicle, and pass on anything else."""
         if scope["path"] not in self.paths:
             await Response(status_code=404)(scope, receive, send)
         elif scope["path"] in FLEET_PATHS and not self._is_admitted(scope):
@@ -72,7 +76,7 @@ class RequestFilter:
             await self.app(scope, receive, send)
 
     def _is_admitted(self, scope: Scope) -> bool:
-        """Runs Flower's check of the signature on the headers alone. Flower first reads a body of any size."""
+        """Check the key and signature from the headers alone. Flower itself would first read a body of any size."""
         if self.public_keys is None:
             return True
         request = Request({**scope, "state": {}})
@@ -88,23 +92,24 @@ class RequestFilter:
 
 
 def main() -> None:
-    """Serves until it is killed. The one argument is the JSON file that `flower.open_grid` writes."""
+    """Serve until the process is killed. The command-line argument is the JSON file that `flower.open_grid` writes."""
     settings = json.loads(Path(sys.argv[1]).read_bytes())
     named_keys = {key.encode(): name for key, name in settings["public_keys"].items()}
     app = _make_app(named_keys, settings["authenticate"], settings["secret_file"])
-    admitted = set(named_keys) if settings["authenticate"] else None
+    admitted_keys = set(named_keys) if settings["authenticate"] else None
     ports = [(FLEET_PATHS, settings["listen"]), (FLEET_PATHS | RUNTIME_PATHS, settings["loopback"])]
-    configs = [
-        uvicorn.Config(
-            RequestFilter(app, paths, admitted), lifespan="off", ws="none", log_level="error", workers=1, **options
-        )
-        for paths, options in ports
-        if options
-    ]
+    configs = []
+    for paths, options in ports:
+        if options:
+            filtered_app = RequestFilter(app, paths, admitted_keys)
+            configs.append(
+                uvicorn.Config(filtered_app, lifespan="off", ws="none", log_level="error", workers=1, **options)
+            )
     asyncio.run(_serve(configs))
 
 
 def _make_app(named_keys: dict[bytes, str], authenticate: bool, secret_file: str) -> FastAPI:
+    """Create Flower's web app, register the vehicles' names by their PEM public keys, and start a run."""
     app = create_app()
     app.state.enable_supernode_auth = authenticate
     app.state.superexec_auth_secret = load_superexec_auth_secret(secret_file=secret_file)
@@ -117,7 +122,7 @@ def _make_app(named_keys: dict[bytes, str], authenticate: bool, secret_file: str
 
 
 async def _serve(configs: list[uvicorn.Config]) -> None:
-    """Opens the ports in order, so that an answer from the last shows that all are open."""
+    """Open the ports in order, so that an answer from the last shows that all are open."""
     async with asyncio.TaskGroup() as tasks:
         for config in configs:
             server = uvicorn.Server(config)

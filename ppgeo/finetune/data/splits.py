@@ -1,4 +1,8 @@
-"""Splits that keep neighbouring frames on one side, and subsets of the labels."""
+"""Splits labelled frames into training and held-out rows, and picks subsets of the labels.
+
+Neighbouring frames are nearly the same picture. A random split would put near copies on both sides, and a random
+subset would hold almost as much information as the whole. So both work on stretches of consecutive frames.
+"""
 
 import math
 
@@ -8,44 +12,78 @@ from ppgeo.datasets.footage.sequence import typical_interval
 from ppgeo.finetune.data.frames import LabelledFrames
 from ppgeo.imaging.arrays import Array
 
-HELD_OUT_SHARE = 0.15
+HELD_OUT_FRACTION = 0.15
+"""The fraction of the rows to hold out."""
+MAX_HELD_OUT_FRACTION = 0.35
+"""A whole drive is not held out if that would take the held-out rows above this fraction."""
+MIN_DRIVES_TO_HOLD_OUT = 3
+"""With fewer drives than this, the end of each is held out instead of whole ones."""
 GAP_SECONDS = 2.0
+"""The time before a drive's held-out end that is used on neither side."""
+MAX_GAP_FRACTION = 0.2
+"""In a short drive, the gap is at most this fraction of its duration."""
 BLOCK_SECONDS = 5.0
+"""`--label-fraction` takes the training labels in blocks of up to this length."""
 
 
 def hold_out(frames: LabelledFrames, rows: Array) -> tuple[Array, Array]:
-    """The `rows` to learn from, and those held out: whole drives if there are several, else each drive's end."""
-    drive, times = frames.drive[rows], frames.times[rows]
-    numbers, counts = np.unique(drive, return_counts=True)
-    held, spare = np.zeros(len(rows), bool), np.zeros(len(rows), bool)
-    if len(numbers) >= 3:
-        for number, count in zip(numbers[::-1], counts[::-1], strict=True):
-            if held.mean() < HELD_OUT_SHARE and held.sum() + count <= 0.35 * len(rows):
-                held |= drive == number
-    if held.mean() < HELD_OUT_SHARE / 2:
-        for own in (drive == number for number in numbers):
-            start = np.quantile(times[own], 1 - HELD_OUT_SHARE)
-            held |= own & (times >= start)
-            spare |= own & (times > start - min(GAP_SECONDS, 0.2 * np.ptp(times[own])))
-    return rows[~held & ~spare], rows[held & (frames.side[rows] == 0)]
+    """Split `rows`, holding out whole drives if there are several, and otherwise the end of each drive.
+
+    Returns:
+        The rows to learn from, and the held-out rows. Those are all from the main camera.
+    """
+    drive = frames.drive[rows]
+    times = frames.times[rows]
+    is_held_out = _hold_out_whole_drives(drive)
+    is_in_gap = np.zeros(len(rows), bool)
+    if is_held_out.mean() < HELD_OUT_FRACTION / 2:
+        for number in np.unique(drive):
+            in_drive = drive == number
+            start_time = np.quantile(times[in_drive], 1 - HELD_OUT_FRACTION)
+            gap_seconds = min(GAP_SECONDS, MAX_GAP_FRACTION * np.ptp(times[in_drive]))
+            is_held_out |= in_drive & (times >= start_time)
+            is_in_gap |= in_drive & (times > start_time - gap_seconds)
+    is_main_camera = frames.side[rows] == 0
+    return rows[~is_held_out & ~is_in_gap], rows[is_held_out & is_main_camera]
 
 
-def seconds_of(frames: LabelledFrames, rows: Array) -> float:
-    """How much driving `rows` cover, without the breaks between them."""
-    times = frames.times[rows[frames.side[rows] == 0]]
+def _hold_out_whole_drives(drive: Array) -> Array:
+    """Return a mask of the rows to hold out, given each row's drive number. The last drives go first."""
+    is_held_out = np.zeros(len(drive), bool)
+    numbers, row_counts = np.unique(drive, return_counts=True)
+    if len(numbers) < MIN_DRIVES_TO_HOLD_OUT:
+        return is_held_out
+    for number, row_count in zip(numbers[::-1], row_counts[::-1], strict=True):
+        needs_more = is_held_out.mean() < HELD_OUT_FRACTION
+        has_room = is_held_out.sum() + row_count <= MAX_HELD_OUT_FRACTION * len(drive)
+        if needs_more and has_room:
+            is_held_out |= drive == number
+    return is_held_out
+
+
+def duration_seconds(frames: LabelledFrames, rows: Array) -> float:
+    """Return how many seconds of driving `rows` cover, not counting the breaks between them."""
+    main_camera_rows = rows[frames.side[rows] == 0]
+    times = frames.times[main_camera_rows]
     return len(times) * abs(typical_interval(times))
 
 
 def take_blocks(
-    frames: LabelledFrames, rows: Array, share: float, seed: int, block_seconds: float = BLOCK_SECONDS
+    frames: LabelledFrames, rows: Array, fraction: float, seed: int, block_seconds: float = BLOCK_SECONDS
 ) -> Array:
-    """A `share` of `rows` in blocks of up to `block_seconds`: one at a random place in each of equal stretches."""
-    if share >= 1:
+    """Return a `fraction` of `rows`, in blocks of consecutive frames that last up to `block_seconds`.
+
+    The rows are cut into equal segments, and each segment gives one block from a random place in it.
+    """
+    if fraction >= 1:
         return rows
-    rows = rows[np.lexsort((frames.times[rows], frames.drive[rows]))]
-    seconds = seconds_of(frames, rows)
-    random, blocks = np.random.default_rng(seed), []
-    for stretch in np.array_split(rows, min(len(rows), max(1, math.ceil(share * seconds / block_seconds)))):
-        length = max(1, round(share * len(stretch)))
-        blocks.append(stretch[random.integers(len(stretch) - length + 1) :][:length])
+    rows = rows[np.lexsort((frames.times[rows], frames.drive[rows]))]  # By drive, then by time.
+    block_count = math.ceil(fraction * duration_seconds(frames, rows) / block_seconds)
+    block_count = min(len(rows), max(1, block_count))
+    random = np.random.default_rng(seed)
+    blocks = []
+    for segment in np.array_split(rows, block_count):
+        length = max(1, round(fraction * len(segment)))
+        start = random.integers(len(segment) - length + 1)
+        blocks.append(segment[start : start + length])
     return np.sort(np.concatenate(blocks))

@@ -1,4 +1,8 @@
-"""Runs of consecutive frames, for heads with a memory."""
+"""Finds runs of consecutive frames, and cuts them into the windows that recurrent heads train on.
+
+A row is an index into `LabelledFrames`. A segment is a run of rows without a gap: a gap is a row that is left out,
+a change of drive or of camera, or a pause in time.
+"""
 
 import numpy as np
 
@@ -6,35 +10,58 @@ from ppgeo.finetune.data.frames import LabelledFrames
 from ppgeo.imaging.arrays import Array
 
 WINDOW_FRAMES = 16
+"""The number of frames in a recurrent head's training window."""
 GAP_INTERVALS = 2.5
+"""Frames that are further apart than this many usual frame intervals have a gap between them."""
 
 
 def is_consecutive(frames: LabelledFrames, rows: Array) -> Array:
-    """For ascending `rows`: (N - 1,), false across a gap."""
-    same_camera = (np.diff(frames.drive[rows]) == 0) & (np.diff(frames.side[rows]) == 0)
-    steps = np.diff(frames.times[rows])
-    return np.asarray(
-        (np.diff(rows) == 1) & same_camera & (steps <= GAP_INTERVALS * frames.intervals[frames.drive[rows[1:]]])
-    )
+    """Return, for each neighbouring pair of N ascending `rows`, whether there is no gap between them: (N - 1,)."""
+    adjacent = np.diff(rows) == 1
+    same_drive = np.diff(frames.drive[rows]) == 0
+    same_camera = np.diff(frames.side[rows]) == 0
+    intervals = frames.intervals[frames.drive[rows[1:]]]
+    close_in_time = np.diff(frames.times[rows]) <= GAP_INTERVALS * intervals
+    return np.asarray(adjacent & same_drive & same_camera & close_in_time)
 
 
-def stretches(frames: LabelledFrames, rows: Array) -> list[Array]:
-    """`rows` cut at the gaps."""
-    return np.split(rows, np.flatnonzero(~is_consecutive(frames, rows)) + 1)
+def split_into_segments(frames: LabelledFrames, rows: Array) -> list[Array]:
+    """Split ascending `rows` at each gap."""
+    segment_starts = np.flatnonzero(~is_consecutive(frames, rows)) + 1
+    return np.split(rows, segment_starts)
 
 
 class Windows:
-    """Windows of `length` that start at every `stride`-th row of a stretch, and end early where it does."""
+    """Windows of consecutive rows. A window ends early where its segment does.
+
+    Args:
+        frames: The frames that `rows` index.
+        rows: The rows to use, in ascending order.
+        length: The number of frames in a full window.
+        stride: A window starts at every `stride`-th row of a segment.
+    """
 
     def __init__(self, frames: LabelledFrames, rows: Array, length: int, stride: int = 1) -> None:
-        parts, self.length = stretches(frames, rows), length
-        self.firsts = np.concatenate([part[::stride] for part in parts])
-        self.lasts = np.concatenate([np.full(len(part[::stride]), part[-1]) for part in parts])
+        self.length = length
+        first_rows = []
+        segment_ends = []
+        for segment in split_into_segments(frames, rows):
+            starts = segment[::stride]
+            first_rows.append(starts)
+            segment_ends.append(np.full(len(starts), segment[-1]))
+        self.first_rows = np.concatenate(first_rows)
+        self.segment_ends = np.concatenate(segment_ends)
 
     def __len__(self) -> int:
-        return len(self.firsts)
+        return len(self.first_rows)
 
-    def rows(self, numbers: Array) -> tuple[Array, Array]:
-        """(B, length), padded with the last row of a short window; and which of them are not padding."""
-        wanted, lasts = self.firsts[numbers, None] + np.arange(self.length), self.lasts[numbers, None]
-        return np.minimum(wanted, lasts), wanted <= lasts
+    def rows(self, indices: Array) -> tuple[Array, Array]:
+        """Return the rows of the B windows at `indices`.
+
+        Returns:
+            The rows (B, length), in which a short window is padded with its last row; and a mask of the same shape
+            that is false for the padding.
+        """
+        rows = self.first_rows[indices, None] + np.arange(self.length)
+        segment_ends = self.segment_ends[indices, None]
+        return np.minimum(rows, segment_ends), rows <= segment_ends

@@ -1,4 +1,4 @@
-"""Horizontal flips of clips, with everything that describes them."""
+"""Flip clips horizontally, together with the masks, tracks, motions and cameras that describe them."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ def _mirror_tracks(tracks: Tensor) -> Tensor:
     return torch.stack([1 - first_x, first_y, 1 - second_x, second_y], -1)
 
 
-def _mirror_travel(travel: Tensor) -> Tensor:
+def _mirror_travel_point(travel: Tensor) -> Tensor:
     column, horizon = travel.unbind(-1)
     return torch.stack([1 - column, horizon], -1)
 
@@ -30,15 +30,18 @@ _MIRRORS: dict[str, Callable[[Tensor], Tensor]] = {
     "guide": mirror_track_motion,
     "motion": mirror,
     "camera": mirror_camera,
-    "travel": _mirror_travel,
+    "travel": _mirror_travel_point,
 }
+"""How to flip each entry of a batch. A flip leaves the other entries as they are."""
 
 
-def flip_some(batch: Batch, probability: float = 0.5) -> Batch:
-    chosen = chance(len(batch["frames"]), probability, batch["frames"].device)
-    return {
-        name: torch.where(chosen.view(-1, *[1] * (value.ndim - 1)), _MIRRORS[name](value), value)
-        if name in _MIRRORS
-        else value
-        for name, value in batch.items()
-    }
+def random_flip(batch: Batch, probability: float = 0.5) -> Batch:
+    """Return a copy of `batch` in which each clip is flipped horizontally with the given probability."""
+    frames = batch["frames"]
+    is_flipped = chance(len(frames), probability, frames.device)
+    result = dict(batch)
+    for name, value in batch.items():
+        if name in _MIRRORS:
+            trailing_axes = [1] * (value.ndim - 1)
+            result[name] = torch.where(is_flipped.view(-1, *trailing_axes), _MIRRORS[name](value), value)
+    return result

@@ -1,1 +1,1 @@
-"""Reinforcement learning with PPO."""
+"""Reinforcement learning with proximal policy optimisation (PPO)."""

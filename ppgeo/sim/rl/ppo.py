@@ -1,4 +1,8 @@
-"""PPO on a frozen encoder's features. The actor is the head of an ordinary policy."""
+"""Trains a driving policy by reinforcement learning, on the features of a frozen encoder.
+
+Stable-Baselines3 provides the algorithm, PPO. Its actor network has the same layers as the head of an ordinary ppgeo
+policy, so the result can be driven, evaluated and exported like a fine-tuned one.
+"""
 
 import logging
 import math
@@ -34,25 +38,42 @@ from ppgeo.training.signals import deferred_signals
 from ppgeo.viz.curves import save_curves
 
 log = logging.getLogger(__name__)
-DEFAULT_STEPS, DEFAULT_SIZE = 200_000, (64, 128)
+DEFAULT_STEPS = 200_000
+"""The length of a run in simulator steps, unless the config gives steps or minutes."""
+DEFAULT_SIZE = (64, 128)
+"""The height and width of the network's input, unless the config or the encoder gives them."""
 VALUE_CLIP_RANGE = 10.0
+"""PPO's initial limit on the change of a value estimate in one update, in units of the unscaled reward."""
 REWARD_SCALE = 0.05
-"""Returns of hundreds would take the value network most of a short run to reach."""
-LOG_DEVIATION = -1.0
-"""Of the first random actions. At Stable-Baselines3's 0, a third of them would be full lock."""
+"""A factor on the rewards. Returns in the hundreds would take the value network most of a short run to reach."""
+INITIAL_LOG_STD = -1.0
+"""The log standard deviation of the first random actions. At the default of 0, a third of them would be full lock."""
+RECENT_EPISODES = 20
+"""The number of latest episodes that the logged reward and length are averaged over."""
 
 
 @checked
 def run_rl(
     encoder: StrPath, out: StrPath, config: RlConfig = RlConfig(), overwrite: bool = False
 ) -> serialization.Json:
-    """Trains a policy into the run folder `out`, or continues it."""
+    """Train a policy in a simulator with PPO, or continue an interrupted run.
+
+    Args:
+        encoder: The path or name of the encoder, which stays frozen.
+        out: The run folder.
+        config: The simulator, the length of the run and PPO's hyperparameters.
+        overwrite: Start again if `out` holds an earlier run.
+
+    Returns:
+        The run folder, the steps and seconds trained, and the first and last logged episode reward.
+    """
     require(start_accelerator().num_processes == 1, "rl runs in one process; start it without accelerate launch")
     torch.manual_seed(config.seed)
-    model = load_encoder(encoder, config.gray, "frozen")
-    settings = asdict(config) | {"encoder": fingerprint(model)}
-    with open_run_folder(Path(out), {"policy": settings}, [encoder], overwrite) as run:
-        state = checkpoint.finished_state(run / "policy") or _Training(model, config, run / "policy").run()
+    frozen_encoder = load_encoder(encoder, config.gray, "frozen")
+    settings = asdict(config) | {"encoder": fingerprint(frozen_encoder)}
+    with open_run_folder(Path(out), {"policy": settings}, [encoder], overwrite) as run_folder:
+        policy_folder = run_folder / "policy"
+        state = checkpoint.finished_state(policy_folder) or _PpoTrainer(frozen_encoder, config, policy_folder).run()
     rewards = [row["episode_reward"] for row in state.history]
     return {
         "run": str(out),
@@ -62,105 +83,143 @@ def run_rl(
     }
 
 
-class _Training:
+class _PpoTrainer:
+    """One PPO run, which saves a checkpoint in `folder` after every rollout.
+
+    In its `state`, `step` counts rollouts and `samples` counts simulator steps.
+    """
+
     def __init__(self, encoder: Encoder, config: RlConfig, folder: Path) -> None:
-        self.encoder, self.config, self.folder = encoder, config, folder
+        self.encoder = encoder
+        self.config = config
+        self.folder = folder
         self.state = checkpoint.read_state(folder) or State()
 
     def run(self) -> State:
-        config, state = self.config, self.state
-        simulators = open_simulators(config, first_episode=state.samples)
+        """Train to the end, from the checkpoint if there is one, and return the final state."""
+        simulators = open_simulators(self.config, first_episode=self.state.samples)
         try:
-            self.policy = self._untrained(simulators.get_attr("size")[0], simulators.get_attr("fps")[0])
+            self.policy = self._make_policy(simulators.get_attr("size")[0], simulators.get_attr("fps")[0])
             encoded = EncodedSimulators(VecMonitor(simulators), self.policy, REWARD_SCALE)
-            self.ppo = self._ppo(VecFrameStack(encoded, STACKED_FRAMES))
+            self.ppo = self._make_ppo(VecFrameStack(encoded, STACKED_FRAMES))
+            self.checkpointed = self._tie_head_to_actor()
             if (self.folder / LAST_NAME).exists():
-                log.info("%s: continuing from step %d", self.folder, state.samples)
-                checkpoint.restore(self.folder / LAST_NAME, self.trained, self.ppo.policy.optimizer)
+                log.info("%s: continuing from step %d", self.folder, self.state.samples)
+                checkpoint.restore(self.folder / LAST_NAME, self.checkpointed, self.ppo.policy.optimizer)
             else:
                 encoded.calibrate()
                 self._save()
-            self._learn()
+            self._train()
         finally:
             simulators.close()
-        return state
+        return self.state
 
-    def _untrained(self, frame_size: tuple[int, int], fps: float) -> Policy:
-        config, encoder = self.config, self.encoder
-        size = parse_size(config.size) if config.size else encoder.spec.size or DEFAULT_SIZE
-        known = (recording.framing for recording in recordings_of(encoder))
-        framing = Framing(frame_size, next((f.crop for f in known if f.fits(frame_size)), Box()), size)
+    def _make_policy(self, frame_size: tuple[int, int], fps: float) -> Policy:
+        """Return an untrained policy for a camera of `frame_size` (height, width)."""
+        input_size = parse_size(self.config.size) if self.config.size else self.encoder.spec.size or DEFAULT_SIZE
+        # If the encoder was pre-trained on footage of this shape, crop as it did. Otherwise use the whole frame.
+        pretraining_framings = (recording.framing for recording in recordings_of(self.encoder))
+        crop = next((framing.crop for framing in pretraining_framings if framing.fits(frame_size)), Box())
         spec = PolicySpec(
-            framing, HORIZON_ROW, ["steering", "throttle"], [0, 0], [1.0, 1.0], 0, True, "stacked", [], 1 / fps
+            framing=Framing(frame_size, crop, input_size),
+            horizon=HORIZON_ROW,
+            outputs=["steering", "throttle"],
+            mean=[0, 0],
+            spread=[1.0, 1.0],
+            straight=0,
+            positive_left=True,
+            head="stacked",
+            drives=[],
+            interval=1 / fps,
         )
-        return Policy(encoder, spec).eval()
+        return Policy(self.encoder, spec).eval()
 
-    def _ppo(self, env: VecFrameStack) -> PPO:
-        config, head = self.config, self.policy.head
-        assert isinstance(head, Stacked)
+    def _make_ppo(self, env: VecFrameStack) -> PPO:
+        config = self.config
+        # The schedules ignore Stable-Baselines3's measure of progress, because each `learn` call is only one rollout.
         ppo = PPO(
             "MlpPolicy",
             env,
-            learning_rate=lambda _: config.learning_rate * self._left(),
+            learning_rate=lambda _: config.learning_rate * self._fraction_remaining(),
             n_steps=math.ceil(config.rollout / env.num_envs),
             batch_size=config.batch_size,
             n_epochs=config.epochs,
             gamma=config.discount,
             gae_lambda=0.95,
-            clip_range=lambda _: config.clip_range * self._left(),
-            clip_range_vf=lambda _: VALUE_CLIP_RANGE * REWARD_SCALE * self._left(),
+            clip_range=lambda _: config.clip_range * self._fraction_remaining(),
+            clip_range_vf=lambda _: VALUE_CLIP_RANGE * REWARD_SCALE * self._fraction_remaining(),
             ent_coef=config.entropy_weight,
             vf_coef=1.0,
             max_grad_norm=1.0,
-            policy_kwargs={"net_arch": [ACTOR_UNITS] * 2, "log_std_init": LOG_DEVIATION},
+            policy_kwargs={"net_arch": [ACTOR_UNITS] * 2, "log_std_init": INITIAL_LOG_STD},
             seed=config.seed + self.state.samples,
         )
         ppo.set_logger(Logger(None, []))
-        head.hidden, head.last = ppo.policy.mlp_extractor.policy_net, ppo.policy.action_net  # type: ignore[assignment]
-        self.trained = torch.nn.ModuleDict({"ppo": ppo.policy, "statistics": _Statistics(head)})
         return ppo
 
-    def _left(self) -> float:
-        """The share of the run that is still to come, as the latest rollout began."""
-        config, state = self.config, self.state
-        done = (
-            state.seconds / (60 * config.minutes) if config.minutes else state.samples / (config.steps or DEFAULT_STEPS)
-        )
-        return max(0.0, 1 - done)
+    def _tie_head_to_actor(self) -> torch.nn.ModuleDict:
+        """Make the policy's head use the layers that PPO trains, and return the modules that a checkpoint holds."""
+        head = self.policy.head
+        assert isinstance(head, Stacked)
+        head.hidden = self.ppo.policy.mlp_extractor.policy_net
+        head.last = self.ppo.policy.action_net  # type: ignore[assignment]
+        return torch.nn.ModuleDict({"ppo": self.ppo.policy, "statistics": _FeatureStatistics(head)})
 
-    def _learn(self) -> None:
-        ppo, state = self.ppo, self.state
-        started, rollout = time.monotonic() - state.seconds, ppo.n_steps * ppo.n_envs
-        with fraction_bar("rl", 1 - self._left()) as bar, deferred_signals() as signals:
+    def _fraction_remaining(self) -> float:
+        """Return the fraction of the run that was still to come when the latest rollout began."""
+        if self.config.minutes:
+            fraction_done = self.state.seconds / (60 * self.config.minutes)
+        else:
+            fraction_done = self.state.samples / (self.config.steps or DEFAULT_STEPS)
+        return max(0.0, 1 - fraction_done)
+
+    def _train(self) -> None:
+        state = self.state
+        start_time = time.monotonic() - state.seconds
+        rollout_steps = self.ppo.n_steps * self.ppo.n_envs
+        with fraction_bar("rl", 1 - self._fraction_remaining()) as bar, deferred_signals() as signals:
             while not state.finished:
-                ppo.learn(rollout, ConvertCallback(lambda *_: not signals), reset_num_timesteps=False)
+                stop_on_signal = ConvertCallback(lambda *_: not signals)
+                self.ppo.learn(rollout_steps, stop_on_signal, reset_num_timesteps=False)
                 if signals:
                     raise KeyboardInterrupt(
                         f"{self.folder}: saved at step {state.samples}; the same command continues it"
                     )
-                state.step, state.samples = state.step + 1, state.samples + rollout
-                state.seconds = time.monotonic() - started
-                state.finished = self._left() == 0
-                if episodes := list(ppo.ep_info_buffer or ())[-20:]:
-                    reward, length = (float(np.mean([episode[key] for episode in episodes])) for key in "rl")
-                    figures = {"seconds": round(state.seconds, 2), "episode_reward": reward, "episode_steps": length}
-                    state.history.append({"split": "train", "step": state.samples} | figures)
-                    bar.set_postfix(episode_reward=f"{reward:.3g}", refresh=False)
+                state.step += 1
+                state.samples += rollout_steps
+                state.seconds = time.monotonic() - start_time
+                state.finished = self._fraction_remaining() == 0
+                if self.ppo.ep_info_buffer:
+                    metrics = self._recent_metrics()
+                    state.history.append(metrics)
+                    bar.set_postfix(episode_reward=f"{metrics['episode_reward']:.3g}", refresh=False)
                 self._save()
-                bar.update(1 - self._left() - bar.n)
+                bar.update(1 - self._fraction_remaining() - bar.n)
         if state.history:
             save_curves(state.history, ("episode_reward", "episode_steps"), self.folder / "curves.png")
 
+    def _recent_metrics(self) -> serialization.Json:
+        """Return a row for the history, with the mean reward and length of the latest finished episodes."""
+        episodes = list(self.ppo.ep_info_buffer or ())[-RECENT_EPISODES:]
+        return {
+            "split": "train",
+            "step": self.state.samples,
+            "seconds": round(self.state.seconds, 2),
+            "episode_reward": float(np.mean([episode["r"] for episode in episodes])),
+            "episode_steps": float(np.mean([episode["l"] for episode in episodes])),
+        }
+
     def _save(self) -> None:
+        """Write the metrics, the policy as it is now, and a checkpoint to continue from."""
         checkpoint.write_metrics(self.folder, self.state)
-        serialization.write_tensors(
-            self.folder / serialization.BEST_NAME, "model", self.policy.describe(), self.policy.state_dict()
-        )
-        checkpoint.save(self.folder / LAST_NAME, self.state, self.trained, self.ppo.policy.optimizer, {"kind": "ppo"})
+        policy_path = self.folder / serialization.BEST_NAME
+        serialization.write_tensors(policy_path, "model", self.policy.describe(), self.policy.state_dict())
+        optimizer = self.ppo.policy.optimizer
+        checkpoint.save(self.folder / LAST_NAME, self.state, self.checkpointed, optimizer, {"kind": "ppo"})
 
 
-class _Statistics(torch.nn.Module):
-    """The head's normalisation without its weights, which PPO's checkpoint holds already."""
+class _FeatureStatistics(torch.nn.Module):
+    """The head's feature mean and scale without its weights, which the checkpoint already holds as PPO's."""
 
     def __init__(self, head: Stacked) -> None:
         super().__init__()

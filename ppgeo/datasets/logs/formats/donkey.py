@@ -1,56 +1,91 @@
-"""Donkey Car tubs, versions 1 and 2."""
+"""Reads Donkey Car logs, which are called tubs.
+
+A tub is a folder with a JSON record and an image for each frame. Version 1 has a `record_N.json` file for each record,
+beside the images. Version 2 has one record a line in `catalog_N.catalog` files, an `images` folder, and a
+`manifest.json` that lists the records that the user deleted.
+"""
 
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ppgeo.core.files import natural_key, visible
-from ppgeo.datasets.logs.drive import Drive, image_drive
+from ppgeo.datasets.logs.drive import Drive, drive_from_images
 from ppgeo.datasets.tables.columns import STATE_PREFIX
 
-LOOP_HERTZ = 20.0
+DONKEY_FPS = 20.0
+"""The default rate of Donkey Car's drive loop, assumed for tubs without usable timestamps."""
+_IMAGE_KEY = "cam/image_array"
+_AUTOPILOT_MODES = ("local", "local_angle")
+"""The modes in which the user's stick was not steering the car."""
+
+_Record = dict[str, Any]
 
 
 def is_tub(folder: Path) -> bool:
+    """Return whether `folder` is a tub of either version."""
     return any(folder.glob("catalog_*.catalog")) or any(folder.glob("record_*.json"))
 
 
 def read_tub(folder: Path, columns: Mapping[str, str]) -> Drive:
+    """Read a tub, without the records that are broken, deleted or driven by the autopilot.
+
+    Args:
+        folder: The tub.
+        columns: The user's record key for some roles. Only the state roles are used, as Donkey Car fixes the rest.
+    """
     catalogs = sorted(visible(folder.glob("*.catalog")), key=natural_key)
+    records, skipped = _read_usable_records(folder, catalogs)
+
+    image_folder = folder / "images" if catalogs else folder
+    images = [image_folder / Path(str(record[_IMAGE_KEY])).name for record in records]
+    milliseconds = [_to_float(record.get("_timestamp_ms", record.get("milliseconds"))) for record in records]
+    timestamps = [value / 1000 for value in milliseconds]
+
+    record_keys = {"steering": "user/angle", "throttle": "user/throttle"}
+    record_keys |= {role: key for role, key in columns.items() if role.startswith(STATE_PREFIX)}
+    labels = {}
+    for role, key in record_keys.items():
+        labels[role] = np.array([_to_float(record.get(key)) for record in records])
+    return drive_from_images(folder, images, timestamps, labels, skipped, positive_left=False, fps=DONKEY_FPS)
+
+
+def _read_usable_records(folder: Path, catalogs: Sequence[Path]) -> tuple[list[_Record], Counter[str]]:
+    """Return the records to learn from, and the number of the others by cause."""
     texts = [line for catalog in catalogs for line in catalog.read_bytes().splitlines() if line.strip()]
-    texts = texts or [file.read_bytes() for file in sorted(folder.glob("record_*.json"), key=natural_key)]
-    manifest = folder / "manifest.json"
-    lines = manifest.read_bytes().splitlines() if manifest.is_file() else []
-    deleted = {_number(index) for line in lines for index in _listed(_record(line).get("deleted_indexes"))}
-    records, skipped = [], Counter[str]()
-    for record in map(_record, texts):
-        if "cam/image_array" not in record:
+    if not texts:
+        texts = [file.read_bytes() for file in sorted(folder.glob("record_*.json"), key=natural_key)]
+    deleted = _read_deleted_indexes(folder / "manifest.json")
+    records = []
+    skipped: Counter[str] = Counter()
+    for record in map(_parse_record, texts):
+        if _IMAGE_KEY not in record:
             skipped["broken record"] += 1
-        elif _number(record.get("_index")) in deleted:
+        elif _to_float(record.get("_index")) in deleted:
             skipped["deleted"] += 1
-        elif record.get("user/mode") in ("local", "local_angle"):  # The user's stick was not steering.
+        elif record.get("user/mode") in _AUTOPILOT_MODES:
             skipped["driven by the autopilot"] += 1
         else:
             records.append(record)
-    images = folder / "images" if catalogs else folder
-    keys = {"steering": "user/angle", "throttle": "user/throttle"}
-    keys |= {role: key for role, key in columns.items() if role.startswith(STATE_PREFIX)}
-    return image_drive(
-        folder,
-        [images / Path(str(record["cam/image_array"])).name for record in records],
-        [_number(record.get("_timestamp_ms", record.get("milliseconds"))) / 1000 for record in records],
-        {name: np.array([_number(record.get(key)) for record in records]) for name, key in keys.items()},
-        skipped,
-        positive_left=False,
-        fps=LOOP_HERTZ,
-    )
+    return records, skipped
 
 
-def _record(text: bytes) -> dict[str, Any]:
+def _read_deleted_indexes(manifest: Path) -> set[float]:
+    deleted: set[float] = set()
+    lines = manifest.read_bytes().splitlines() if manifest.is_file() else []
+    for line in lines:
+        indexes = _parse_record(line).get("deleted_indexes")
+        if isinstance(indexes, list):
+            deleted.update(map(_to_float, indexes))
+    return deleted
+
+
+def _parse_record(text: bytes) -> _Record:
+    """Parse a JSON object. Anything else, such as a line that a power cut ended early, gives an empty record."""
     try:
         record = json.loads(text)
     except ValueError:
@@ -58,10 +93,10 @@ def _record(text: bytes) -> dict[str, Any]:
     return record if isinstance(record, dict) else {}
 
 
-def _listed(value: object) -> list[object]:
-    return value if isinstance(value, list) else []
-
-
-def _number(value: object) -> float:
+def _to_float(value: object) -> float:
+    """Convert a JSON number or boolean to a float, and anything else to NaN."""
+    if not isinstance(value, int | float):
+        return float("nan")  # Not `math.nan`: a set finds that one object in itself, so it could count as deleted.
+    number = int(value) if isinstance(value, bool) else value
     # Through text, as a whole number too large for a float then gives infinity instead of an error.
-    return float(str(+value)) if isinstance(value, int | float) else float("nan")
+    return float(str(number))

@@ -1,66 +1,113 @@
-"""nUWAy shuttle logs: a pickled NumPy record for each frame."""
+"""Reads the logs of the nUWAy shuttle bus, which have a `.npy` file for each frame.
+
+Each file is a record: a pickled array of objects, with the front image, the speed and the steering among them. The
+records were extracted from ROS bags, and sorted by driving behaviour into folders named `<bag>_<first>-<last>`.
+All the records of one bag make one drive.
+"""
 
 import pickle
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppgeo.datasets.footage.sequence import ASSUMED_FPS
-from ppgeo.datasets.logs.drive import Drive, image_drive
+from ppgeo.datasets.logs.drive import Drive, drive_from_images
 from ppgeo.imaging.arrays import Image
 from ppgeo.imaging.images import to_rgb
 
-_FOLDER = re.compile(r"(.+)_\d+-\d+")
-_INDEX = re.compile(r"_(\d+)(?:_|$)")
-_ALLOWED = {"_reconstruct", "scalar", "ndarray", "dtype", "_frombuffer"}
-_MODULES = re.compile(r"numpy(\._?core\.(multiarray|numeric))?")
+_FOLDER_NAME = re.compile(r"(.+)_\d+-\d+")
+_FRAME_NUMBER = re.compile(r"_(\d+)(?:_|$)")
+_ALLOWED_MODULES = re.compile(r"numpy(\._?core\.(multiarray|numeric))?")
+_ALLOWED_NAMES = {"_reconstruct", "scalar", "ndarray", "dtype", "_frombuffer"}
+_SPEED_POSITION = {3: 1, 5: 1, 8: 2, 10: 2}
+"""Where a record holds the speed, by its number of fields. The steering comes right after it."""
 
 
-class _ArraysOnly(pickle.Unpickler):
+class _Record(NamedTuple):
+    image: Image
+    speed: float
+    steering: float
+
+
+class _ArraysOnlyUnpickler(pickle.Unpickler):
+    """Builds NumPy arrays and scalars but no other class, so that a record cannot run code."""
+
     def find_class(self, module: str, name: str) -> Any:
-        if not (_MODULES.fullmatch(module) and name in _ALLOWED):
+        if not (_ALLOWED_MODULES.fullmatch(module) and name in _ALLOWED_NAMES):
             raise pickle.UnpicklingError(f"{module}.{name} is not allowed")
-        return super().find_class(module.replace(".core.", "._core."), name)
+        return super().find_class(module.replace(".core.", "._core."), name)  # NumPy 2 renamed this package.
 
 
-def bag_of(file: Path) -> str | None:
-    """The name of the bag that `file` is a record of, if it is one."""
-    match = _FOLDER.fullmatch(file.absolute().parent.name)
-    return match[1] if match and file.suffix == ".npy" and _INDEX.search(file.stem) else None
+def source_bag_name(file: Path) -> str | None:
+    """Return the name of the bag that a record was extracted from, or None if `file` is not named like a record.
+
+    Example:
+        >>> source_bag_name(Path("turn/campus_30-60/frame_42.npy"))
+        'campus'
+    """
+    match = _FOLDER_NAME.fullmatch(file.absolute().parent.name)
+    if match and file.suffix == ".npy" and _FRAME_NUMBER.search(file.stem):
+        return match[1]
+    return None
 
 
 def read_nuway(files: Sequence[Path]) -> Drive:
-    """`files` are one bag's records, from any of its behaviour folders."""
-    by_index = sorted({int(_INDEX.findall(file.stem)[0]): file for file in files}.items())
-    commands = np.array([record[1:] if (record := _record(file)) else (np.nan, np.nan) for _, file in by_index])
-    return image_drive(
-        by_index[0][1].parent,
-        [file for _, file in by_index],
-        [index / ASSUMED_FPS for index, _ in by_index],
-        {"steering": commands[:, 1], "speed": commands[:, 0]},
-        Counter(),
+    """Read the records of one bag, from any of its folders. They are timed by their numbers, at `ASSUMED_FPS`."""
+    file_by_number = {int(_FRAME_NUMBER.findall(file.stem)[0]): file for file in files}
+    numbers = sorted(file_by_number)
+    ordered_files = [file_by_number[number] for number in numbers]
+    steering = np.full(len(numbers), np.nan)
+    speed = np.full(len(numbers), np.nan)
+    for row, file in enumerate(ordered_files):
+        record = _read_record(file)
+        if record is not None:
+            steering[row] = record.steering
+            speed[row] = record.speed
+    return drive_from_images(
+        ordered_files[0].parent,
+        ordered_files,
+        timestamps=[number / ASSUMED_FPS for number in numbers],
+        labels={"steering": steering, "speed": speed},
+        skipped=Counter(),
         positive_left=True,
-        load=lambda file: record[0] if (record := _record(file)) else None,
+        load=_read_front_image,
     )
 
 
-def _record(path: Path) -> tuple[Image, float, float] | None:
-    """The front image, speed and steering; None for a damaged file, or one that holds more than arrays."""
+def _read_front_image(path: Path) -> Image | None:
+    record = _read_record(path)
+    return None if record is None else record.image
+
+
+def _read_record(path: Path) -> _Record | None:
+    """Read one record. Return None for a damaged file, or one that holds more than arrays and numbers."""
     try:
-        with path.open("rb") as file:
-            major, _ = np.lib.format.read_magic(file)
-            (np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0)(file)
-            slots = _ArraysOnly(file).load()
-        speed, steering = slots[{3: 1, 5: 1, 8: 2, 10: 2}[len(slots)] :][:2]
-        if len(slots) == 10:
-            speed, steering = (old if new is None else new for old, new in ((speed, slots[8]), (steering, slots[9])))
-        image = np.asarray(slots[0])
+        fields = _unpickle_npy(path)
+        position = _SPEED_POSITION[len(fields)]
+        speed = fields[position]
+        steering = fields[position + 1]
+        if len(fields) == 10:  # The last two fields override the speed and the steering, where they are set.
+            speed = speed if fields[8] is None else fields[8]
+            steering = steering if fields[9] is None else fields[9]
+        image = np.asarray(fields[0])
         if image.dtype != np.uint8:
-            image = (image * (255 if image.max() <= 1 else 1)).round().astype(np.uint8)
-        return to_rgb(image), float(speed), float(steering)
+            scale = 255 if image.max() <= 1 else 1
+            image = (image * scale).round().astype(np.uint8)
+        return _Record(to_rgb(image), float(speed), float(steering))
     except Exception:  # A damaged pickle raises almost anything.
         return None
+
+
+def _unpickle_npy(path: Path) -> Any:
+    """Load an array of objects safely, by skipping the `.npy` header and unpickling the rest."""
+    with path.open("rb") as file:
+        major_version, _ = np.lib.format.read_magic(file)
+        if major_version == 1:
+            np.lib.format.read_array_header_1_0(file)
+        else:
+            np.lib.format.read_array_header_2_0(file)
+        return _ArraysOnlyUnpickler(file).load()
