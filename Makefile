@@ -20,12 +20,15 @@ COMPILE := env -u UV_TORCH_BACKEND $(UV) pip compile pyproject.toml --extra dev 
 	--universal --python-version 3.11.4 --no-annotate --custom-compile-command 'make lock'
 PYTEST := pytest --numprocesses 2
 
-.PHONY: demo test test-wheel test-newest test-oldest lock
+.PHONY: demo docs test test-wheel test-newest test-oldest lock
 
 demo: .venv/core-installed
 	$(BIN)/ppgeo demo --overwrite
 
-test: .venv/dev-installed
+docs: .venv/dev-installed
+	$(BIN)/python scripts/build_docs.py
+
+test: .venv/dev-installed docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
