@@ -49,9 +49,11 @@ def find_recordings(
 
     # Logs come first, as they know the order and times of their images.
     log_image_folders: set[Path] = set()
-    for read_log in candidates(path, {}, images_only=True, listing=listing):
+    for candidate in candidates(path, {}, listing):
+        if not candidate.has_image_files:
+            continue
         with suppress(UserError):  # The images of an unreadable log may still be found below.
-            footage = read_log().footage
+            footage = candidate.read().footage
             log_image_folders |= {file.parent for file in footage.files()}
             yield footage
 

@@ -1,9 +1,7 @@
 """Finds and reads the driving logs in the files and folders that a user names, whatever their format."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -12,16 +10,12 @@ import numpy as np
 from ppgeo.core.errors import UserError, require
 from ppgeo.core.files import StrPath, as_paths, walk
 from ppgeo.datasets.footage.archives import unpack_if_archive
-from ppgeo.datasets.footage.bag import find_bags
 from ppgeo.datasets.footage.video import has_video_suffix
 from ppgeo.datasets.logs.drive import Drive, NotALog
-from ppgeo.datasets.logs.formats.donkey import is_tub, read_tub
-from ppgeo.datasets.logs.formats.nuway import read_nuway, source_bag_name
-from ppgeo.datasets.logs.formats.ros import read_bag
-from ppgeo.datasets.logs.formats.tabular import read_image_log, read_video_log
+from ppgeo.datasets.logs.formats import FORMATS
 from ppgeo.datasets.logs.listing import Listing
+from ppgeo.datasets.logs.search import Candidate, Search
 from ppgeo.datasets.tables.columns import STATE_PREFIX, label_key, parse_columns
-from ppgeo.datasets.tables.header import has_table_suffix
 
 log = logging.getLogger(__name__)
 
@@ -69,9 +63,9 @@ def _read_path(path: Path, columns: Mapping[str, str], listing: Listing) -> list
     drives = []
     damaged_logs: list[UserError] = []
     other_files: list[UserError] = []
-    for read in candidates(unpack_if_archive(path), columns, listing=listing):
+    for candidate in candidates(unpack_if_archive(path), columns, listing):
         try:
-            drives.append(read())
+            drives.append(candidate.read())
         except NotALog as error:
             other_files.append(error)
         except UserError as error:
@@ -88,43 +82,21 @@ def _read_path(path: Path, columns: Mapping[str, str], listing: Listing) -> list
     raise UserError(f"{path}: holds no driving log")
 
 
-def candidates(
-    path: Path, columns: Mapping[str, str], images_only: bool = False, listing: Listing | None = None
-) -> Iterator[Callable[[], Drive]]:
-    """Find everything at or under `path` that may be a log, without reading it yet.
+def candidates(path: Path, columns: Mapping[str, str], listing: Listing) -> list[Candidate]:
+    """Find everything at or under `path` that may be a log, in the order of the folders, without reading it yet.
 
     Args:
         path: A folder, or any one file of a log.
         columns: The user's column or topic name for some roles.
-        images_only: Leave out logs whose frames are in a video or a bag.
         listing: A cache of folder contents. Pass the same one when searching many paths.
-
-    Yields:
-        For each possible log, a function that reads it or raises a `UserError`.
     """
-    nuway_records = defaultdict(list)
-    listing = listing or Listing()
-    if path.is_file() and path.suffix in (".json", ".catalog") and is_tub(path.parent):
-        path = path.parent
-    folders = walk(path) if path.is_dir() else [(path.parent, listing.same_stem(path))]
-    for folder, files in folders:
-        if path.is_dir() and is_tub(folder):
-            yield partial(read_tub, folder, columns)
-            continue
-        videos = {file.stem: file for file in files if has_video_suffix(file)}
-        if has_video_suffix(path) and path.is_file():
-            videos = {path.stem: path}
-        for file in files:
-            if bag_name := source_bag_name(file):
-                nuway_records[bag_name].append(file)
-            elif not has_table_suffix(file) or (has_table_suffix(path) and file.name != path.name):
-                continue
-            elif file.stem not in videos:
-                yield partial(read_image_log, file, columns, listing)
-            elif not images_only:
-                yield partial(read_video_log, file, videos[file.stem], columns, listing)
-        if not images_only:
-            for bag in find_bags(folder, files):
-                yield partial(read_bag, bag, columns)
-    for records in nuway_records.values():
-        yield partial(read_nuway, records)
+    folders = dict(walk(path)) if path.is_dir() else {path.parent: listing.same_stem(path)}
+    found: list[Candidate] = []
+    for log_format in FORMATS:
+        new = list(log_format.find(Search(path, folders, columns, listing)))
+        if new:
+            claimed = {file for candidate in new for file in candidate.files}
+            folders = {folder: [file for file in files if file not in claimed] for folder, files in folders.items()}
+            found += new
+    position = {folder: index for index, folder in enumerate(folders)}
+    return sorted(found, key=lambda candidate: position[candidate.files[0].parent])

@@ -1,1 +1,11 @@
-"""One module for each format of driving log."""
+"""One module for each format of driving log. docs/extending/log-format.md says how to add one."""
+
+from ppgeo.datasets.logs.formats import donkey, nuway, ros, tabular
+
+FORMATS = [
+    donkey,
+    nuway,
+    tabular,
+    ros,
+]
+"""Each has a function `find(search)`. An earlier format claims its files first, so special ones precede `tabular`."""

@@ -7,7 +7,8 @@ beside the images. Version 2 has one record a line in `catalog_N.catalog` files,
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 
 from ppgeo.core.files import natural_key, visible
 from ppgeo.datasets.logs.drive import Drive, drive_from_images
+from ppgeo.datasets.logs.search import Candidate, Search
 from ppgeo.datasets.tables.columns import STATE_PREFIX
 
 DONKEY_FPS = 20.0
@@ -24,6 +26,15 @@ _AUTOPILOT_MODES = ("local", "local_angle")
 """The modes in which the user's stick was not steering the car."""
 
 _Record = dict[str, Any]
+
+
+def find(search: Search) -> Iterator[Candidate]:
+    """Yield each tub. The user may name a tub by its folder or by any of its catalogs or JSON files."""
+    if search.path.is_file() and search.path.suffix not in (".json", ".catalog"):
+        return
+    for folder, files in search.folders.items():
+        if files and is_tub(folder):
+            yield Candidate(files, partial(read_tub, folder, search.columns))
 
 
 def is_tub(folder: Path) -> bool:

@@ -7,8 +7,9 @@ All the records of one bag make one drive.
 
 import pickle
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ import numpy as np
 
 from ppgeo.datasets.footage.sequence import ASSUMED_FPS
 from ppgeo.datasets.logs.drive import Drive, drive_from_images
+from ppgeo.datasets.logs.search import Candidate, Search
 from ppgeo.imaging.arrays import Image
 from ppgeo.imaging.images import to_rgb
 
@@ -40,6 +42,17 @@ class _ArraysOnlyUnpickler(pickle.Unpickler):
         if not (_ALLOWED_MODULES.fullmatch(module) and name in _ALLOWED_NAMES):
             raise pickle.UnpicklingError(f"{module}.{name} is not allowed")
         return super().find_class(module.replace(".core.", "._core."), name)  # NumPy 2 renamed this package.
+
+
+def find(search: Search) -> Iterator[Candidate]:
+    """Yield the records of each bag, gathered from all of its folders."""
+    records_by_bag = defaultdict(list)
+    for files in search.folders.values():
+        for file in files:
+            if bag_name := source_bag_name(file):
+                records_by_bag[bag_name].append(file)
+    for records in records_by_bag.values():
+        yield Candidate(records, partial(read_nuway, records))
 
 
 def source_bag_name(file: Path) -> str | None:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ppgeo.core.errors import require
 from ppgeo.datasets.footage.bag import (
     RAW_IMAGE_TYPE,
     find_bag_cameras,
+    find_bags,
     list_topics,
     open_bag,
     read_depth_topic,
@@ -20,11 +22,20 @@ from ppgeo.datasets.footage.bag import (
 )
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.logs.drive import Drive, drive_from_footage
+from ppgeo.datasets.logs.search import Candidate, Search
 from ppgeo.imaging.arrays import Array
 
 _COMMAND_TYPES = re.compile(r"(geometry_msgs/msg/Twist|ackermann_msgs/msg/AckermannDrive)(Stamped)?")
 _PREFERRED_TOPICS = {"image": "front|cent", "steering": "cmd", "depth": "aligned"}
 """For each role, a pattern that picks the usual topic when a bag has several of the right type."""
+
+
+def find(search: Search) -> Iterator[Candidate]:
+    """Yield each bag, which is a file or, in ROS 2, a whole folder."""
+    for folder, files in search.folders.items():
+        for bag in find_bags(folder, files):
+            claimed = files if bag == folder else [bag]
+            yield Candidate(claimed, partial(read_bag, bag, search.columns), has_image_files=False)
 
 
 def read_bag(path: Path, columns: Mapping[str, str]) -> Drive:

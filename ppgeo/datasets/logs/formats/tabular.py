@@ -10,6 +10,7 @@ The table either lies beside a video of the same name, or names an image in each
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path, PureWindowsPath
 
@@ -18,13 +19,21 @@ import numpy as np
 from ppgeo.core.errors import require
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.sequence import ASSUMED_FPS, IMAGE_SUFFIXES, time_in_name
-from ppgeo.datasets.footage.video import Video
+from ppgeo.datasets.footage.video import Video, has_video_suffix
 from ppgeo.datasets.logs.depth import read_depth_files
 from ppgeo.datasets.logs.drive import Drive, NotALog, drive_from_footage, drive_from_images
 from ppgeo.datasets.logs.listing import Listing
+from ppgeo.datasets.logs.search import Candidate, Search
 from ppgeo.datasets.tables.clock import UNSTATED_UNITS, is_out_of_order, read_clock
 from ppgeo.datasets.tables.columns import ALIASES, OUTPUTS, STATE_PREFIX, find_roles
-from ppgeo.datasets.tables.header import MAX_HEADER_SEARCH_ROWS, Sheet, count_filled, find_header, make_sheet
+from ppgeo.datasets.tables.header import (
+    MAX_HEADER_SEARCH_ROWS,
+    Sheet,
+    count_filled,
+    find_header,
+    has_table_suffix,
+    make_sheet,
+)
 from ppgeo.datasets.tables.table import Table, read_table
 from ppgeo.imaging.arrays import Array
 
@@ -33,6 +42,23 @@ _UDACITY_HEADER = ("center", "left", "right", "steering", "throttle", "brake", "
 _SULLY_CHEN_LINE = re.compile(r"(\S+\.(?:jpg|png)) +(\S+?)(?:,(\d{4}-.*))?", re.IGNORECASE)
 """A line such as `12.jpg -3.5,2018-07-01 17:09:44:912`. The date is optional."""
 _SULLY_CHEN_FPS = 20.0
+
+
+def find(search: Search) -> Iterator[Candidate]:
+    """Yield each table, as the log of the video of the same name if there is one, and otherwise as a log of images."""
+    named = search.path
+    for files in search.folders.values():
+        videos = {file.stem: file for file in files if has_video_suffix(file)}
+        if named.is_file() and has_video_suffix(named):
+            videos = {named.stem: named}
+        for table in filter(has_table_suffix, files):
+            if named.is_file() and has_table_suffix(named) and table.name != named.name:
+                continue
+            if table.stem in videos:
+                read = partial(read_video_log, table, videos[table.stem], search.columns, search.listing)
+                yield Candidate([table], read, has_image_files=False)
+            else:
+                yield Candidate([table], partial(read_image_log, table, search.columns, search.listing))
 
 
 def read_video_log(path: Path, video: Path, columns: Mapping[str, str], listing: Listing) -> Drive:
