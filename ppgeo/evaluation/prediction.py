@@ -19,11 +19,10 @@ from ppgeo.datasets.footage.sequence import typical_interval
 from ppgeo.datasets.logs.drive import Drive
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.datasets.tables.columns import label_key
-from ppgeo.finetune.data.windows import GAP_INTERVALS
 from ppgeo.finetune.inference import BATCH_FRAMES
 from ppgeo.imaging.arrays import Array
 from ppgeo.policy.runner import load_policy
-from ppgeo.runtime.runner import Observation, PolicyRunner
+from ppgeo.runtime.runner import Observation, PolicyRunner, is_gap
 from ppgeo.runtime.spec import PolicySpec
 
 log = logging.getLogger(__name__)
@@ -103,7 +102,7 @@ def observation_batches(
             depth = depth_sensor.at(frame.time) if depth_sensor else None
             observations.append(Observation(frame.image, state, depth))
 
-        after_gap = np.diff(times, prepend=previous_time) > GAP_INTERVALS * interval
+        after_gap = is_gap(np.diff(times, prepend=previous_time), interval)
         segment_starts = np.flatnonzero(after_gap[1:]) + 1
         for indices in np.split(np.arange(len(frames)), segment_starts):
             if after_gap[indices[0]]:

@@ -19,7 +19,6 @@ from ppgeo.imaging.arrays import Array, Image
 from ppgeo.imaging.images import resize
 from ppgeo.policy.config import Saliency
 from ppgeo.policy.explain import explain
-from ppgeo.policy.model import Policy
 from ppgeo.policy.runner import TorchRunner
 from ppgeo.runtime.spec import PolicySpec
 from ppgeo.viz.arrows import draw_caption, draw_command
@@ -62,7 +61,7 @@ def replay(
     Returns:
         The file's name and its number of frames.
     """
-    runner = TorchRunner(Policy.from_model(read_model(policy)))
+    runner = TorchRunner.from_model(read_model(policy))
     spec = runner.spec
     drive = read_single_drive(log, spec, columns)
     require(output in spec.outputs, f"--output {output}: {policy} gives only {', '.join(spec.outputs)}")

@@ -14,7 +14,6 @@ from ppgeo.evaluation.config import EvaluateConfig
 from ppgeo.evaluation.depth import score_depth
 from ppgeo.evaluation.odometry import score_odometry
 from ppgeo.evaluation.steering import score_policy
-from ppgeo.policy.model import Policy
 from ppgeo.policy.runner import TorchRunner
 
 
@@ -44,7 +43,7 @@ def _evaluate(source: StrPath, data: Path, config: EvaluateConfig, plot: Path | 
     model = read_model(source)
     if model.description.get("kind") != "policy":
         return _evaluate_geometry(source, data, config, plot)
-    runner = TorchRunner(Policy.from_model(model))
+    runner = TorchRunner.from_model(model)
     drives = read_drives(data, config.columns, for_training=False, state=list(runner.spec.state))
     return score_policy(runner, drives, config.tolerance, plot)
 

@@ -17,6 +17,7 @@ from ppgeo.finetune.data.windows import split_into_segments
 from ppgeo.imaging.arrays import Array
 from ppgeo.policy.model import Policy, PolicyFeatures
 from ppgeo.policy.novelty import log_brightness
+from ppgeo.policy.runner import TorchRunner
 from ppgeo.training.run_folder import start_accelerator
 
 BATCH_FRAMES = 16
@@ -77,7 +78,7 @@ class DatasetPredictor:
         with counter("predict", total=len(rows), leave=False) as bar:
             for segment in segments:
                 for run in runs:
-                    run.hidden_state = None
+                    run.runner.reset()
                 for batch_rows, encoded in self.encode_rows(segment, disturb):
                     draws = np.where(batch_rows == segment[0], 1, random.random(len(batch_rows)))
                     state = self._tensor(self.frames.state[batch_rows])
@@ -106,9 +107,8 @@ class _RunWithDroppedFrames:
     """One pass of a policy over the frames, in which it never sees `drop_fraction` of them."""
 
     def __init__(self, policy: Policy, drop_fraction: float) -> None:
-        self.policy = policy
+        self.runner = TorchRunner(policy)
         self.drop_fraction = drop_fraction
-        self.hidden_state: Tensor | None = None
         self.results: list[Array] = []
 
     def advance(self, encoded: PolicyFeatures, state: Tensor, draws: Array) -> None:
@@ -118,7 +118,6 @@ class _RunWithDroppedFrames:
         if is_seen.any():
             mask = torch.as_tensor(is_seen, device=state.device)
             seen = PolicyFeatures(encoded.maps[mask], encoded.features[mask], encoded.light[mask])
-            results, self.hidden_state = self.policy.predict(seen, state[mask], self.hidden_state)
-            new_results = iter(results.cpu().numpy())
+            new_results = iter(self.runner.run_encoded(seen, state[mask]))
         for frame_is_seen in is_seen:
             self.results.append(next(new_results) if frame_is_seen else self.results[-1])

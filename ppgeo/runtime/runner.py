@@ -11,6 +11,19 @@ from ppgeo.imaging.arrays import Array, Image, Size
 from ppgeo.imaging.images import image_size, to_rgb
 from ppgeo.runtime.spec import PolicySpec
 
+GAP_INTERVALS = 2.5
+"""Frames that are further apart than this many usual frame intervals have a gap between them."""
+
+
+def is_gap(elapsed: Array, interval: Array | float) -> Array:
+    """Return whether each of the `elapsed` seconds between two frames is a gap, after which a runner must be reset.
+
+    Example:
+        >>> is_gap(np.array([0.1, 0.2, 0.3]), interval=0.1).tolist()
+        [False, False, True]
+    """
+    return np.asarray(elapsed > GAP_INTERVALS * interval)
+
 
 class Observation(NamedTuple):
     """What the vehicle's sensors give at one time."""

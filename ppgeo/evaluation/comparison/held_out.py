@@ -56,7 +56,7 @@ class HeldOutSet:
     @property
     def steering(self) -> Array:
         """The driver's steering in each test frame."""
-        return self.frames.labels[self.rows, 0]
+        return np.asarray(self.frames.labels[self.rows, 0])
 
     @property
     def saliency_rows(self) -> Array:

@@ -8,11 +8,10 @@ import numpy as np
 
 from ppgeo.finetune.data.frames import LabelledFrames
 from ppgeo.imaging.arrays import Array
+from ppgeo.runtime.runner import is_gap
 
 WINDOW_FRAMES = 16
 """The number of frames in a recurrent head's training window."""
-GAP_INTERVALS = 2.5
-"""Frames that are further apart than this many usual frame intervals have a gap between them."""
 
 
 def is_consecutive(frames: LabelledFrames, rows: Array) -> Array:
@@ -21,7 +20,7 @@ def is_consecutive(frames: LabelledFrames, rows: Array) -> Array:
     same_drive = np.diff(frames.drive[rows]) == 0
     same_camera = np.diff(frames.side[rows]) == 0
     intervals = frames.intervals[frames.drive[rows[1:]]]
-    close_in_time = np.diff(frames.times[rows]) <= GAP_INTERVALS * intervals
+    close_in_time = ~is_gap(np.diff(frames.times[rows]), intervals)
     return np.asarray(adjacent & same_drive & same_camera & close_in_time)
 
 
