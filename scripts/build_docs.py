@@ -18,6 +18,8 @@ SITE = ROOT / "build" / "site"
 # Users receive these classes but never construct them, so only the listed methods are public.
 RETURNED_CLASSES = {
     "encoders.encoder.Encoder": ["forward", "freeze"],
+    "encoders.pyramid.FeaturePyramid": ["forward"],
+    "depth.estimator.DepthEstimator": ["__call__"],
     "runtime.runner.PolicyRunner": ["act", "reset"],
 }
 
@@ -26,7 +28,7 @@ def api_entries() -> str:
     """Return a mkdocstrings entry for each public name of the package, and for the classes that the loaders return."""
     functions = []
     classes = []
-    for name, module in sorted(ppgeo._HOMES.items()):
+    for name, module in sorted((ppgeo._HOMES | {"UserError": "core.errors"}).items()):
         entries = classes if name[0].isupper() else functions
         entries.append(f"::: ppgeo.{module}.{name}")
     returned = [f"::: ppgeo.{path}\n    options: {{members: {methods}}}" for path, methods in RETURNED_CLASSES.items()]

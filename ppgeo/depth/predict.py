@@ -21,6 +21,8 @@ from ppgeo.encoders.inference import InferenceModel
 from ppgeo.encoders.weights import read_model
 from ppgeo.imaging.arrays import Array, Image
 
+BATCH_FRAMES = 32
+"""Frames that go through the network together."""
 SCALE_WINDOW_FRAMES = 15
 """The scale in metres is a median over this many recent frames, as a car ahead may hide the road for a moment."""
 LANE_HALF_WIDTH = 0.8
@@ -34,17 +36,21 @@ class DepthPredictor:
         network: The depth network.
         view: The recording with its crop, camera and ego mask.
         camera_height: Metres above the road. With it depth is in metres; without, it is relative.
+        scale_window: How many recent frames the scale in metres is a median over.
     """
 
-    def __init__(self, network: DepthNet, view: FramedFootage, camera_height: float | None = None) -> None:
-        require(
-            camera_height is None or 0 < camera_height < 100,
-            f"--camera-height {camera_height}: must be metres above the road",
-        )
+    def __init__(
+        self,
+        network: DepthNet,
+        view: FramedFootage,
+        camera_height: float | None = None,
+        scale_window: int = SCALE_WINDOW_FRAMES,
+    ) -> None:
+        require_camera_height(camera_height)
         self.network = InferenceModel(network)
         self.view = view
         self.camera_height = camera_height
-        self._recent_heights: deque[float] = deque(maxlen=SCALE_WINDOW_FRAMES)
+        self._recent_heights: deque[float] = deque(maxlen=scale_window)
         self._drop_per_depth = _drop_per_depth(view)
         self._road = _road_mask(view, self._drop_per_depth)
         require(
@@ -91,6 +97,14 @@ class DepthPredictor:
                 self._recent_heights.append(float(np.median(implied_heights)))
                 depth *= self.camera_height / np.median(self._recent_heights)
         return np.where(self.view.mask, depths, np.float32("nan")) if masked else depths
+
+
+def require_camera_height(camera_height: float | None) -> None:
+    """Raise `UserError` unless `camera_height` is None or a plausible number of metres."""
+    require(
+        camera_height is None or 0 < camera_height < 100,
+        f"--camera-height {camera_height}: must be metres above the road",
+    )
 
 
 def _drop_per_depth(view: FramedFootage) -> Array:

@@ -15,13 +15,11 @@ from ppgeo.datasets.discover import open_footage
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.buffer import DiskBuffer
 from ppgeo.datasets.footage.writer import write_video
-from ppgeo.depth.predict import DepthPredictor
+from ppgeo.depth.predict import BATCH_FRAMES, DepthPredictor
 from ppgeo.imaging import images
 from ppgeo.imaging.arrays import Array, Image
 from ppgeo.viz.depth import DepthColourScale
 
-BATCH_SIZE = 32
-"""Frames that go through the network together."""
 PREVIEW_WIDTH = 640
 """The width in pixels that frames are shrunk to for a preview, unless the network's input is wider."""
 PICTURE_ROWS = 6
@@ -64,7 +62,7 @@ def predict_depth(
 def _frames_with_depth(predictor: DepthPredictor, width: int | None = None) -> Iterator[tuple[Frame, Array]]:
     """Yield each frame, at most `width` pixels wide, with the depth of its crop at the network's size."""
     with counter("depth", unit=" frames") as bar:
-        for frames, inputs in predictor.view.batches(BATCH_SIZE, width):
+        for frames, inputs in predictor.view.batches(BATCH_FRAMES, width):
             yield from zip(frames, predictor(inputs), strict=True)
             bar.update(len(frames))
 

@@ -5,6 +5,7 @@ or a timm architecture as `imagenet:NAME` (with ImageNet weights) or `random:NAM
 """
 
 from dataclasses import replace
+from typing import Literal, overload
 
 from torch import nn
 
@@ -22,14 +23,25 @@ from ppgeo.encoders.encoder import (
     blank_classifier,
     create_backbone,
 )
+from ppgeo.encoders.pyramid import FeaturePyramid
 from ppgeo.encoders.weights import TIMM_PREFIXES, load_weights, read_model
 
 _BACKBONE_PREFIXES = {"encoder": "", "geometry": "depth.encoder.backbone."}
 """How the backbone's tensor names start in each kind of model file. Other kinds have `encoder.backbone.`."""
 
 
+@overload
+def load_encoder(
+    source: StrPath, gray: bool = ..., freeze: Freeze = ..., *, features_only: Literal[False] = ...
+) -> Encoder: ...
+@overload
+def load_encoder(
+    source: StrPath, gray: bool = ..., freeze: Freeze = ..., *, features_only: Literal[True]
+) -> FeaturePyramid: ...
 @checked
-def load_encoder(source: StrPath, gray: bool = False, freeze: Freeze = "unfrozen") -> Encoder:
+def load_encoder(
+    source: StrPath, gray: bool = False, freeze: Freeze = "unfrozen", *, features_only: bool = False
+) -> Encoder | FeaturePyramid:
     """Load an image encoder.
 
     Args:
@@ -38,21 +50,26 @@ def load_encoder(source: StrPath, gray: bool = False, freeze: Freeze = "unfrozen
         gray: Convert it to take one-channel images, with the same features for a gray image.
         freeze: What training may change: nothing ("frozen"), the stem and the first stage ("partial"),
             or everything ("unfrozen").
+        features_only: Return every feature map, as timm does, with their channels and strides in `feature_info`.
 
     Returns:
         A module in evaluation mode. It takes floats in 0..1 (B, C, H, W), normalises them itself and returns
-        the last feature map.
+        the last feature map, or with `features_only` the list of all of them.
 
     Example:
         >>> import torch
         >>> encoder = load_encoder("random:resnet18", gray=True)
         >>> encoder(torch.rand(1, 1, 64, 96)).shape
         torch.Size([1, 512, 2, 3])
+        >>> pyramid = load_encoder("random:resnet18", features_only=True)
+        >>> pyramid.feature_info.channels(), pyramid.feature_info.reduction()
+        ([64, 64, 128, 256, 512], [2, 4, 8, 16, 32])
     """
     encoder = _timm_encoder(str(source)) if is_timm_source(source) else encoder_from_model(read_model(source))
     if gray:
         encoder.to_gray()
-    return encoder.freeze(freeze).eval()
+    encoder.freeze(freeze)
+    return (FeaturePyramid(encoder) if features_only else encoder).eval()
 
 
 def fingerprint(network: nn.Module) -> str:

@@ -22,10 +22,12 @@ class SmallCnn(nn.Module):
         self.stages = nn.Sequential()
         self.feature_info: list[dict[str, Any]] = []
         self.pretrained_cfg = {"architecture": NAME, "first_conv": "stages.0.0"}
+        reduction = 1
         for index, (width, kernel_size, stride) in enumerate(_LAYERS):
             conv = nn.Conv2d(in_chans, width, kernel_size, stride, padding=kernel_size // 2, bias=False)
             self.stages.append(nn.Sequential(conv, nn.BatchNorm2d(width), nn.ReLU(inplace=True)))
-            self.feature_info.append({"module": f"stages.{index}", "num_chs": width})
+            reduction *= stride
+            self.feature_info.append({"module": f"stages.{index}", "num_chs": width, "reduction": reduction})
             in_chans = width
         self.width = in_chans
 
