@@ -116,6 +116,16 @@ class TrialCommand(WritingCommand):
     def run(self) -> Json:
         return ppgeo.trial(self.logs, self.out, self.settings, self.overwrite)
 
+    def summary(self, result: Json) -> Iterator[str]:
+        for row in result["table"]:
+            parts = [count(row["laps"], "lap"), f"{row['distance_km']:.2f} km"]
+            if row["autonomy_by_time"] is not None:
+                parts.append(f"autonomous {row['autonomy_by_time']:.1%} of the time")
+            if row["interventions"] is not None:
+                parts.append(count(row["interventions"], "intervention"))
+            yield f"{row['model']}: {', '.join(parts)}."
+        yield f"Open {self.out} for the table and the route map."
+
 
 def _best_encoders(rows: list[Json], own_encoders: list[str]) -> str:
     """Return how the best of the user's encoders compares with the best other one, among `rows` of a study."""
@@ -128,13 +138,3 @@ def _best_encoders(rows: list[Json], own_encoders: list[str]) -> str:
     return (
         f"{best['encoder']} {best['rmse']:.3g}, {against(best['rmse'], rival_error)} {rival_name} ({rival_error:.3g})"
     )
-
-    def summary(self, result: Json) -> Iterator[str]:
-        for row in result["table"]:
-            parts = [count(row["laps"], "lap"), f"{row['distance_km']:.2f} km"]
-            if row["autonomy_by_time"] is not None:
-                parts.append(f"autonomous {row['autonomy_by_time']:.1%} of the time")
-            if row["interventions"] is not None:
-                parts.append(count(row["interventions"], "intervention"))
-            yield f"{row['model']}: {', '.join(parts)}."
-        yield f"Open {self.out} for the table and the route map."
