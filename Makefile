@@ -1,5 +1,5 @@
 # docs/install.md describes the targets.
-PYTHON ?= python3
+PYTHON ?= $(shell cat .python-version)
 LOCK := requirements.lock
 BIN := .venv/bin
 
@@ -17,7 +17,7 @@ OLDEST := --resolution lowest-direct --only-binary :all:
 
 # One lock serves every machine, so it ignores this machine's choice of torch build.
 COMPILE := env -u UV_TORCH_BACKEND $(UV) pip compile pyproject.toml --extra dev --group build --quiet \
-	--universal --python-version 3.11.4 --no-annotate --custom-compile-command 'make lock'
+	--universal --python-version $(shell cat .python-version) --no-annotate --custom-compile-command 'make lock'
 PYTEST := pytest --numprocesses 2
 
 .PHONY: demo docs test test-wheel test-newest test-oldest lock
@@ -42,7 +42,7 @@ test-newest: RESOLUTION := $(NEWEST)
 test-oldest: RESOLUTION := $(OLDEST)
 # The wheel is checked too, because the extras can change which versions of the core dependencies are chosen.
 test-newest test-oldest: test-%: | $(UV)
-	$(PYTHON) -m venv --clear --without-pip .venvs/$*
+	$(UV) venv --quiet --clear --python $(PYTHON) .venvs/$*
 	$(UV) pip install --python .venvs/$* $(RESOLUTION) --requirements pyproject.toml --extra dev --editable .
 	OMP_NUM_THREADS=1 .venvs/$*/bin/$(PYTEST)
 	.ci/check-wheel $(UV) $(PYTHON) $(RESOLUTION)
@@ -65,9 +65,9 @@ lock: | $(UV)
 	$(UV) pip install --python .venv $(PINNED) --editable '.[dev]'
 	touch $@
 
-$(BIN)/python:
-	$(PYTHON) -m venv .venv
+$(BIN)/python: | $(UV)
+	$(UV) venv --quiet --seed --python $(PYTHON) .venv
 
 $(UV):
-	$(PYTHON) -m venv $(UV_HOME)
+	python3 -m venv $(UV_HOME)
 	$(UV_HOME)/bin/pip install uv==$(UV_VERSION)
