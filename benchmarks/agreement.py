@@ -124,7 +124,7 @@ def against_monodepth2(checkout, folder):
     return {
         "depth": gap(DepthNet.from_model(model)(pair[:, :3])[0], decoder(encoder(pair[:, :3]))["disp", 0]),
         "pose": gap(MotionNet.from_model(model)(pair), motion_of(*pose([pose_encoder(pair)]))),
-        "depth_metrics": max(map(gap, depth_metrics(guess, true).values(), expected)),
+        "depth_metrics": max(map(gap, depth_metrics(guess, true).values(), expected, strict=True)),
         "ate_5_frames": gap(snippet_ate(*steps), np.mean(ates)),
     }
 

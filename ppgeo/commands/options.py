@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import tyro
 
@@ -58,8 +57,6 @@ class CameraOptions:
     """FX,FY,CX,CY in pixels of the raw frames. Default: estimated."""
 
 
-CommandT = TypeVar("CommandT", bound=Command)
-
 _TYRO_SETTINGS = (
     tyro.conf.OmitArgPrefixes,
     tyro.conf.FlagCreatePairsOff,
@@ -68,7 +65,7 @@ _TYRO_SETTINGS = (
 )
 
 
-def parse(kind: type[CommandT], name: str, arguments: Sequence[str]) -> CommandT:
+def parse[CommandT: Command](kind: type[CommandT], name: str, arguments: Sequence[str]) -> CommandT:
     """Build a command from what follows its `name` on the command line, and from its `--config` file.
 
     Raises:

@@ -6,7 +6,7 @@ import platform
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeVar, cast
+from typing import Literal, cast
 
 import psutil  # type: ignore[import-untyped]
 import torch
@@ -16,7 +16,6 @@ from ppgeo.core.errors import require
 
 Precision = Literal["no", "bf16", "fp16"]
 """A mode of mixed precision, as accelerate names it. `no` means float32 throughout."""
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 _HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 _MAX_OUTPUT_LAYER_CHANNELS = 6
@@ -105,12 +104,12 @@ def reuse_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
-def channels_last(module: ModuleT, device: torch.device) -> ModuleT:
+def channels_last[ModuleT: nn.Module](module: ModuleT, device: torch.device) -> ModuleT:
     """Move `module` to `device` in the channels-last memory format, in place, and return it."""
     return module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
 
 
-def cast_convolutions(module: ModuleT) -> ModuleT:
+def cast_convolutions[ModuleT: nn.Module](module: ModuleT) -> ModuleT:
     """Convert the convolutions of `module` to autocast's dtype, in place, so that no call has to convert them.
 
     This is only for a network that is no longer trained. Output layers stay in float32.

@@ -8,8 +8,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from types import UnionType
-from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import (
     BeforeValidator,
@@ -24,9 +23,6 @@ from pydantic.dataclasses import dataclass
 
 from ppgeo.core.errors import UserError, require
 from ppgeo.core.files import StrPath
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 def _joined_by(separator: str) -> BeforeValidator:
@@ -58,7 +54,7 @@ def _normalise(value: Any, annotation: Any) -> Any:
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     is_sequence = origin is Sequence or (origin is tuple and arguments[1:] == (...,))
-    if origin in (Union, UnionType) and value is not None:
+    if origin is Union and value is not None:
         for member in arguments:
             value = _normalise(value, member)
     elif origin is Literal and isinstance(value, str):
@@ -105,7 +101,7 @@ class Config:
             raise _to_user_error(error) from None
 
 
-def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def checked[**Parameters, Result](function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Decorate a library function so that it validates its arguments as a `Config` validates its fields."""
     signature = inspect.signature(function)
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tokenize import TokenError
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Json = dict[str, Any]
-T = TypeVar("T")
 VERSIONS = {kind: len(steps) + 1 for kind, steps in migrations.STEPS.items()}
 """The current format version of each kind of file."""
 METADATA_KEY = "ppgeo"
@@ -111,7 +110,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-def load(kind: type[T], content: object, path: StrPath) -> T:
+def load[T](kind: type[T], content: object, path: StrPath) -> T:
     """Build a typed object from parsed JSON. Its types are checked, and so is whatever its `model_validator` checks.
 
     Args:
@@ -168,15 +167,15 @@ class TensorFile:
     path: Path
     description: Json
     """The JSON that is stored with the tensors, such as how to build the model."""
-    tensors: "dict[str, Tensor]"
+    tensors: dict[str, Tensor]
 
-    def field(self, name: str, kind: type[T]) -> T:
+    def field[T](self, name: str, kind: type[T]) -> T:
         """Return one field of the description, validated as the type `kind`."""
         require(name in self.description, f"{self.path}: is damaged (its description has no {name})")
         return load(kind, self.description[name], self.path)
 
 
-def write_tensors(path: Path, kind: str, description: Json, tensors: "Mapping[str, Tensor]") -> None:
+def write_tensors(path: Path, kind: str, description: Json, tensors: Mapping[str, Tensor]) -> None:
     """Write a safetensors file atomically, with `description` (stamped as `kind`) and a checksum in its metadata."""
     from safetensors import SafetensorError
     from safetensors.torch import save_file
@@ -216,7 +215,7 @@ def read_tensors(path: Path, kind: str, description_only: bool = False) -> Tenso
     return TensorFile(path, description, tensors)
 
 
-def _checksum(text: str, tensors: "Mapping[str, Tensor]") -> str:
+def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
     """Return the CRC-32 of a description's JSON `text`, and of the name and bytes of each tensor."""
     import torch
 
@@ -228,7 +227,7 @@ def _checksum(text: str, tensors: "Mapping[str, Tensor]") -> str:
     return f"{value:08x}"
 
 
-def under(prefix: str, tensors: "Mapping[str, Tensor]") -> "dict[str, Tensor]":
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Return the tensors whose names start with `prefix`, with the prefix removed from their names.
 
     Example:

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any, Generic
+from typing import Any
 
 import torch
 from timm.models.resnet import ResNet
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ppgeo.core.hardware import (
-    ModuleT,
     autocast,
     cast_convolutions,
     channels_last,
@@ -21,7 +20,7 @@ from ppgeo.core.hardware import (
 )
 
 
-def fold_batch_norm(module: ModuleT) -> ModuleT:
+def fold_batch_norm[ModuleT: nn.Module](module: ModuleT) -> ModuleT:
     """Return a frozen copy of `module` in which each BatchNorm is merged into the convolution before it.
 
     Only ResNets are changed, as their layers are known to run in the order in which they are listed.
@@ -42,7 +41,7 @@ def _fold_children(parent: nn.Module) -> None:
             setattr(parent, norm_name, nn.Identity())
 
 
-class InferenceModel(Generic[ModuleT]):
+class InferenceModel[ModuleT: nn.Module]:
     """A copy of a module that runs without gradients, in the device's fastest memory layout and precision.
 
     Args:

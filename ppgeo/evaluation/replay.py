@@ -85,7 +85,7 @@ def _render_frames(
         )
         images = [observation.image for observation in observations]
         labels = drive.labels_at(times, overlay.shown_outputs)
-        pictures = list(map(overlay.draw, images, heat_maps, labels, results.cpu().numpy()))
+        pictures = list(map(overlay.draw, images, heat_maps, labels, results.cpu().numpy(), strict=True))
         if depth_predictor:
             framing = depth_predictor.view.framing
             depths = depth_predictor(np.stack([framing.apply(image) for image in images]))

@@ -125,7 +125,7 @@ def _start_fleet(stack: ExitStack, logs: list[Path], listener: Listener | None, 
 
 def _start_vehicle(
     stack: ExitStack, log_path: Path, server: str, keys: Path, config: FederateConfig, vehicle_count: int
-) -> "subprocess.Popen[bytes]":
+) -> subprocess.Popen[bytes]:
     """Run `ppgeo federate --join` for one log. The CPU threads are divided among the `vehicle_count` local vehicles."""
     arguments = ["federate", log_path.absolute(), "--join", server, "--keys", keys]
     if config.columns:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import TypeVar, get_args
+from typing import get_args
 
 import torch
 
@@ -19,8 +19,6 @@ from ppgeo.imaging.framing import Framing
 from ppgeo.policy.model import Policy
 from ppgeo.runtime.kinds import HeadName
 
-ConfigT = TypeVar("ConfigT", bound=FinetuneConfig)
-
 
 @dataclass(frozen=True)
 class StartingPoint:
@@ -33,7 +31,7 @@ class StartingPoint:
     """The trained policy to continue from, if `--encoder` names one."""
 
     @classmethod
-    def load(cls, source: StrPath, config: FinetuneConfig) -> "StartingPoint":
+    def load(cls, source: StrPath, config: FinetuneConfig) -> StartingPoint:
         """Load the encoder or policy at `source`, and the depth network that `config` names."""
         depth_network = load_depth_network(config)
         policy = load_earlier_policy(source)
@@ -41,7 +39,7 @@ class StartingPoint:
         encoder = load_encoder(source, config.gray, config.freeze)
         return cls(encoder, depth_network, policy)
 
-    def completed(self, config: ConfigT) -> ConfigT:
+    def completed[ConfigT: FinetuneConfig](self, config: ConfigT) -> ConfigT:
         """Return `config` with an unset head or fusion taken from the policy to continue, if there is one."""
         if self.policy is None:
             return config

@@ -59,7 +59,7 @@ class Camera:
         """The horizontal field of view, in degrees."""
         return math.degrees(2 * math.atan(0.5 / self.fx))
 
-    def cropped(self, box: Box) -> "Camera":
+    def cropped(self, box: Box) -> Camera:
         """Convert this camera of a whole frame to the camera of its crop `box`.
 
         Example:
@@ -70,7 +70,7 @@ class Camera:
         cy = (self.cy - box.top) / box.height
         return Camera(self.fx / box.width, self.fy / box.height, cx, cy)
 
-    def uncropped(self, box: Box) -> "Camera":
+    def uncropped(self, box: Box) -> Camera:
         """Convert this camera of the crop `box` to the camera of the whole frame. It is the inverse of `cropped`."""
         cx = box.left + self.cx * box.width
         cy = box.top + self.cy * box.height

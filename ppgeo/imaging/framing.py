@@ -60,7 +60,7 @@ class Box:
         """Return the part of `image` (H, W, ...) inside the box. It is a view, so writing to it changes `image`."""
         return image[self.slices(image_size(image))]
 
-    def snapped(self, size: Size) -> "Box":
+    def snapped(self, size: Size) -> Box:
         """Return the box with its edges rounded to whole pixels of an image of `size`."""
         height, width = size
         rows, columns = self.slices(size)

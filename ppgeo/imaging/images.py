@@ -103,7 +103,7 @@ def read_header(stream: BinaryIO) -> ImageFile | None:
         stream.seek(0)
         try:
             return image_format(stream)
-        except (SyntaxError, OSError, ValueError):
+        except SyntaxError, OSError, ValueError:
             continue
     return None
 

@@ -36,11 +36,11 @@ class TravelPoint:
             raise ValueError("its point of travel is impossible")
         return self
 
-    def cropped(self, box: Box) -> "TravelPoint":
+    def cropped(self, box: Box) -> TravelPoint:
         """Convert this point in a whole frame to the coordinates of its crop `box`."""
         return TravelPoint((self.column - box.left) / box.width, (self.horizon - box.top) / box.height)
 
-    def uncropped(self, box: Box) -> "TravelPoint":
+    def uncropped(self, box: Box) -> TravelPoint:
         """Convert this point in the crop `box` to the coordinates of the whole frame."""
         return TravelPoint(box.left + self.column * box.width, box.top + self.horizon * box.height)
 
@@ -48,7 +48,7 @@ class TravelPoint:
         """Return x/z and y/z of the direction of travel, in the axes of `camera`."""
         return (self.column - camera.cx) / camera.fx, (self.horizon - camera.cy) / camera.fy
 
-    def same_mount(self, other: "TravelPoint", slack: float = 1) -> bool:
+    def same_mount(self, other: TravelPoint, slack: float = 1) -> bool:
         """Return whether two points are close enough to come from one camera, mounted the same way, on two drives.
 
         Args:

@@ -102,9 +102,7 @@ def to_device(batch: Batch, device: torch.device) -> Batch:
     return {name: value if name == "frame" else value.to(device, non_blocking=True) for name, value in batch.items()}
 
 
-def stream_batches(
-    samples: Samples, order: SampleOrder, rank: int, device: torch.device
-) -> Generator[Batch, None, None]:
+def stream_batches(samples: Samples, order: SampleOrder, rank: int, device: torch.device) -> Generator[Batch]:
     """Yield one rank's batches without end, on the CPU, and in pinned memory if `device` is a GPU.
 
     Close the generator to stop its loading threads. Do not give it to `accelerator.prepare`, which would split the

@@ -88,7 +88,7 @@ class Plan:
         """Return the number of samples in one optimiser step, over all `ranks` together."""
         return self.batch_size * self.accumulate * ranks
 
-    def shortened(self, fraction: float) -> "Plan":
+    def shortened(self, fraction: float) -> Plan:
         """Return this plan with its limits and its number of validations scaled by `fraction`.
 
         Example:

@@ -26,7 +26,7 @@ def embed_image(image: Image) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(encode(image, quality=80)).decode()
 
 
-def embed_figure(figure: "Figure") -> str:
+def embed_figure(figure: Figure) -> str:
     """Return a Matplotlib figure as a PNG data URL, for the `src` of an `<img>`."""
     data = io.BytesIO()
     figure.savefig(data, format="png", dpi=100, bbox_inches="tight")

@@ -83,7 +83,7 @@ def open_bag(path: Path) -> Iterator[Any]:
                     return
         with AnyReader([path], default_typestore=typestore) as reader:
             yield reader
-    except (UserError, InterruptedError):
+    except UserError, InterruptedError:
         raise
     except Exception as error:  # Each storage format has errors of its own.
         raise UserError(f"{path}: is not a readable bag ({first_line(error)})") from error
@@ -118,7 +118,7 @@ def read_messages(reader: Any, topic: str) -> Iterator[tuple[float, bytes, str]]
         yield (timestamp - start_time) / _NANOSECONDS_PER_SECOND, data, connection.msgtype
 
 
-def find_bag_cameras(path: Path, topic: str | None = None) -> "list[BagCamera]":
+def find_bag_cameras(path: Path, topic: str | None = None) -> list[BagCamera]:
     """Return the camera on `topic`, or else one for each image topic that has no "depth" in its name."""
     with open_bag(path) as reader:
         topics = list_topics(reader, lambda message_type: message_type in _IMAGE_TYPES)

@@ -120,7 +120,7 @@ class Video(Footage):
                     time = timestamp - origin
                 yield time, frame
 
-    def _packets(self, container: InputContainer, stream: VideoStream) -> "Iterator[av.Packet[Any]]":
+    def _packets(self, container: InputContainer, stream: VideoStream) -> Iterator[av.Packet[Any]]:
         """Yield the stream's packets, and then an empty one, which flushes the decoder."""
         try:
             for packet in container.demux(stream):

@@ -14,14 +14,12 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 import httpx
 
 from ppgeo.core.errors import UserError, first_line, require
 from ppgeo.datasets.shards.cache import DiskCache
 
-T = TypeVar("T")
 BLOCK_BYTES = 1 << 16
 """The unit in which files are downloaded and cached."""
 RETRY_SECONDS = (0, 0.5, 2, 4, 8, 16, 30)
@@ -183,7 +181,7 @@ class HttpStorage:
             raise UserError(f"{self.name}/{file}: the server sent a part of it without a valid Content-Range")
         return int(match[1]), int(match[2]), int(match[3]) if match[3] else None
 
-    def _request(
+    def _request[T](
         self,
         file: str,
         read_response: Callable[[httpx.Response], T],

@@ -138,7 +138,7 @@ class Manifest:
         """Write the manifest into the shards `folder`."""
         serialization.write_json(folder / MANIFEST_NAME, "shards", asdict(self))
 
-    def extended(self, new: list[Recording], folder: Path) -> "Manifest":
+    def extended(self, new: list[Recording], folder: Path) -> Manifest:
         """Return a manifest that also has the `new` recordings, divided between training and validation.
 
         Frames that are already here never change sides.

@@ -80,7 +80,7 @@ def parse_time(cell: str, day_first: bool = False) -> float:
     text = re.sub(r"(:\d\d:\d\d)[:,](\d+)", r"\1.\2", cell)
     try:
         parsed = date_parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True, dayfirst=day_first)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return math.nan
     return parsed.replace(tzinfo=UTC).timestamp()
 

@@ -34,7 +34,7 @@ class HeldOutSet:
     """Which of them are test frames."""
 
     @classmethod
-    def from_test_drives(cls, drives: Sequence[Drive], data: FinetuneData, config: CompareConfig) -> "HeldOutSet":
+    def from_test_drives(cls, drives: Sequence[Drive], data: FinetuneData, config: CompareConfig) -> HeldOutSet:
         """Decode the `--test` logs in the same way as the training `data`.
 
         Raises:

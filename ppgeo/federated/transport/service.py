@@ -68,7 +68,7 @@ def python_command(module: str, function: str, *arguments: object) -> list[str]:
 
 
 @contextmanager
-def child_process(command: list[str], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+def child_process(command: list[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     """Run `command` during the block, and kill it afterwards. `options` go to `subprocess.Popen`."""
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True, **options) as process:
         try:

@@ -86,7 +86,7 @@ class RequestFilter:
                 return False
             request.state.protobuf_request = ActivateNodeRequest(public_key=public_key)
             authenticate_node(request)
-        except (ValueError, HTTPException):
+        except ValueError, HTTPException:
             return False
         return True
 

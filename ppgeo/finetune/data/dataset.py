@@ -77,7 +77,7 @@ class FinetuneData:
         """
         return all(label_key(name) in OUTPUTS for name in self.state)
 
-    def with_outputs(self, outputs: list[str]) -> "FinetuneData":
+    def with_outputs(self, outputs: list[str]) -> FinetuneData:
         """Return this data with only the labels of `outputs`."""
         columns = [self.outputs.index(name) for name in outputs]
         labels = np.ascontiguousarray(self.frames.labels[:, columns])
