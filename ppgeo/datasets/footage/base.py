@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from ppgeo.core.errors import require
 from ppgeo.imaging.arrays import Image, Size
+from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.images import image_size
 
 # A fingerprint hashes this many blocks of this size, from about this many files, so that it is quick at any size.
@@ -67,6 +68,14 @@ class Footage(ABC):
         """The height and width of a frame at full resolution."""
         first_frame = next(self.frames())
         return image_size(first_frame.image)
+
+    def assumed_fps(self) -> float | None:
+        """Return the frame rate that the frames' times rest on if the recording states none, and otherwise None."""
+        return None
+
+    def stated_camera(self) -> Camera | None:
+        """Return the intrinsics of the whole frame if the recording states them, as a bag's `CameraInfo` does."""
+        return None
 
     def files(self) -> Sequence[Path]:
         """Return the files that the frames are stored in."""

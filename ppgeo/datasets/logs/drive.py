@@ -48,6 +48,12 @@ class Drive:
     """The "left" and "right" cameras, if there are any, on the same clock."""
     depth: Callable[[], Iterator[Frame]] | None = None
     """Starts a stream of the depth sensor's images, on the same clock. None without a sensor."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For each role that was read, such as "time" or "steering", its column or topic as the log spells it."""
+    steering_unit: str | None = None
+    """What the steering is measured in, such as "rad", "deg" or "rad/s". None if the log does not say."""
+    holds_labels: bool = False
+    """Whether a record's labels hold until the next record, as commands do that are only sent when they change."""
 
     @property
     def name(self) -> str:
@@ -61,7 +67,7 @@ class Drive:
         return DepthMatcher(self.depth())
 
     def labels_at(self, times: Array, outputs: Sequence[str]) -> Array:
-        """Interpolate labels linearly between the records.
+        """Interpolate labels linearly between the records, or take the latest record's if `holds_labels`.
 
         Args:
             times: Seconds on the footage's clock, shape (N,).
@@ -71,9 +77,13 @@ class Drive:
             The labels, shape (N, len(outputs)). They are NaN outside the log and in its long gaps, except right
             next to a record.
         """
+        index_before = (np.searchsorted(self.times, times, "right") - 1).clip(0)
+        if self.holds_labels:
+            values = np.column_stack([self.labels[name][index_before] for name in outputs])
+            return np.where(times[:, None] >= self.times[0], values, np.nan)
+
         interval = typical_interval(self.times)
         index_after = np.searchsorted(self.times, times).clip(0, len(self.times) - 1)
-        index_before = (np.searchsorted(self.times, times, "right") - 1).clip(0)
         time_after = self.times[index_after]
         time_before = self.times[index_before]
 
