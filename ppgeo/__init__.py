@@ -16,7 +16,8 @@ if TYPE_CHECKING:  # Editors and type checkers read these; `__getattr__` does th
     from ppgeo.depth.preview import predict_depth
     from ppgeo.encoders.factory import load_encoder
     from ppgeo.evaluation.comparison.run import compare
-    from ppgeo.evaluation.config import CompareConfig, EvaluateConfig
+    from ppgeo.evaluation.config import CompareConfig, EvaluateConfig, InspectConfig
+    from ppgeo.evaluation.inspection import inspect
     from ppgeo.evaluation.prediction import predict
     from ppgeo.evaluation.replay import replay
     from ppgeo.evaluation.run import evaluate
@@ -49,6 +50,7 @@ __all__ = [
     "FederateConfig",
     "FinetuneConfig",
     "IngestConfig",
+    "InspectConfig",
     "PretrainConfig",
     "RlConfig",
     "TrialConfig",
@@ -60,6 +62,7 @@ __all__ = [
     "export",
     "federate",
     "ingest",
+    "inspect",
     "join_fleet",
     "load_depth",
     "load_encoder",
@@ -90,6 +93,8 @@ _HOMES = {
     "compare": "evaluation.comparison.run",
     "EvaluateConfig": "evaluation.config",
     "CompareConfig": "evaluation.config",
+    "InspectConfig": "evaluation.config",
+    "inspect": "evaluation.inspection",
     "predict": "evaluation.prediction",
     "replay": "evaluation.replay",
     "evaluate": "evaluation.run",

@@ -26,6 +26,7 @@ GROUPS = {
         "demo": Entry("demo.DemoCommand", "Try all of it on a generated drive"),
         "ingest": Entry("data.IngestCommand", "Turn videos and image folders into training data (shards)"),
         "pretrain": Entry("train.PretrainCommand", "Train an encoder on shards, without labels"),
+        "inspect": Entry("data.InspectCommand", "Show what is read from a driving log, and whether it fits its video"),
         "finetune": Entry("train.FinetuneCommand", "Train a steering policy on labelled drives"),
         "compare": Entry("evaluate.CompareCommand", "Find out whether pretraining helped"),
         "export": Entry("export.ExportCommand", "Write an encoder, a depth network or a policy to a file"),

@@ -1,4 +1,4 @@
-"""Commands that make data to train on."""
+"""Commands that make data to train on, or check it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import ppgeo
 from ppgeo.commands.options import WritingCommand
 from ppgeo.commands.wording import count, next_command, tally
 from ppgeo.core.serialization import Json
+from ppgeo.evaluation.config import InspectConfig
 from ppgeo.ingestion.config import IngestConfig
 from ppgeo.sim.config import CollectConfig
 
@@ -38,6 +39,50 @@ class IngestCommand(WritingCommand):
             yield f"Skipped {count(len(result['skipped']), 'source')}, for the reasons above."
         yield f"Open {result['report']} to check the crop and what was dropped."
         yield next_command("pretrain", self.out, "--out", "run", "--encoder", "resnet18", "--minutes", 10)
+
+
+@dataclass(kw_only=True)
+class InspectCommand(WritingCommand):
+    """Show what is read from a log or a video, and whether the steering fits the picture. Nothing is trained."""
+
+    sources: Positional[list[Path]]
+    """Labelled drives, videos, image folders or bags, or folders of them."""
+    out: Path | None = None
+    """An .html file, with the steering drawn over the turning that the picture shows."""
+    settings: InspectConfig
+
+    def run(self) -> Json:
+        return ppgeo.inspect(self.sources, self.out, self.settings, self.overwrite)
+
+    def summary(self, result: Json) -> Iterator[str]:
+        for recording in result["recordings"]:
+            yield from _describe_recording(recording)
+        for problem in result["problems"]:
+            yield f"No labels were read. {problem}"
+        if self.out:
+            yield f"Open {self.out} to see the steering over the turning."
+        else:
+            yield "Add --out report.html to see the steering over the turning."
+
+
+def _describe_recording(recording: Json) -> Iterator[str]:
+    height, width = recording["size"]
+    frames = f"{count(recording['frames'], 'frame')} of {width}x{height} over {recording['seconds']:.1f} s"
+    rate = f", {recording['fps']:.4g} a second" if recording["fps"] else ""
+    yield f"{recording['name']}: {frames}{rate}{' (assumed)' if recording['fps_is_assumed'] else ''}."
+    labels = recording["labels"]
+    if labels is None:
+        return
+    low, high = labels["ranges"]["steering"]
+    unit = labels["steering_unit"] or "no stated unit"
+    yield f"  {labels['labelled_frames']:,} have labels. The steering runs from {low:.4g} to {high:.4g} ({unit})."
+    if labels["columns"]:
+        yield "  Columns: " + ", ".join(f"{role}={name}" for role, name in labels["columns"].items()) + "."
+    if labels["skipped"]:
+        yield f"  Skipped: {tally(labels['skipped'])}."
+    if labels["stopped_frames"]:
+        yield f"  It stands or reverses in {count(labels['stopped_frames'], 'frame')}, which do not teach steering."
+    yield f"  Timing: {labels['alignment']['message']}."
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ from tyro.conf import Positional
 
 import ppgeo
 from ppgeo.commands.options import TrainingCommand, WritingCommand
-from ppgeo.commands.wording import against, count, next_command, steering_error
+from ppgeo.commands.wording import against, count, label_timing, next_command, steering_error
 from ppgeo.core.serialization import Json
 from ppgeo.evaluation.config import CompareConfig, EvaluateConfig
 from ppgeo.sim.config import DriveConfig
@@ -32,6 +32,7 @@ class EvaluateCommand(WritingCommand):
         if "steering" in result:
             where = f"on {count(result['frames'], 'frame')}"
             yield steering_error(result["steering"]["rmse"], result["constant"]["rmse"], where)
+            yield from label_timing(result)
             if result["seen_in_training"]:
                 yield "It was trained on some of this footage, so expect worse on a new road."
             if "novelty" in result:
@@ -72,6 +73,7 @@ class CompareCommand(TrainingCommand):
         for fraction in sorted({row["label_fraction"] for row in result["table"]}):
             rows = [row for row in result["table"] if row["label_fraction"] == fraction]
             yield f"  With {fraction:.0%} of the labels: {_best_encoders(rows, self.encoder)}"
+        yield from label_timing(result)
         if result["pretrained_on_test_footage"]:
             yield "Pretraining saw the test footage, which flatters it. Give --test a drive that was not ingested."
         yield f"Open {result['report']} for the whole table and the curves."

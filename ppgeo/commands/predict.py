@@ -76,9 +76,11 @@ class PredictCommand(WritingCommand):
     """A .csv file."""
     columns: tuple[str, ...] = ()
     """ROLE=NAME for each column or topic of that log that cannot be guessed."""
+    time_offset: float | None = None
+    """Seconds to add to the times of the log. Default: measured from the picture's turning."""
 
     def run(self) -> Json:
-        return ppgeo.predict(self.policy, self.frames, self.out, self.overwrite, self.columns)
+        return ppgeo.predict(self.policy, self.frames, self.out, self.overwrite, self.columns, self.time_offset)
 
     def summary(self, result: Json) -> Iterator[str]:
         yield f"Wrote the policy's commands for {count(result['rows'], 'frame')} to {self.out}."
@@ -106,10 +108,20 @@ class ReplayCommand(WritingCommand):
     """How to show where the policy looks."""
     output: str = "steering"
     """The output that grad-cam explains."""
+    time_offset: float | None = None
+    """Seconds to add to the times of the log. Default: measured from the picture's turning."""
 
     def run(self) -> Json:
         return ppgeo.replay(
-            self.policy, self.log, self.out, self.depth, self.columns, self.overwrite, self.saliency, self.output
+            self.policy,
+            self.log,
+            self.out,
+            self.depth,
+            self.columns,
+            self.overwrite,
+            self.saliency,
+            self.output,
+            self.time_offset,
         )
 
     def summary(self, result: Json) -> Iterator[str]:

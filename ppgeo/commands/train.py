@@ -83,7 +83,8 @@ class FederateCommand(TrainingCommand):
     out: Path | None = None
     """The run folder."""
     join: str | None = None
-    """HOST:PORT of a server to train for, as one vehicle. It sets all options but --keys, --columns and --positive."""
+    """HOST:PORT of a server to train for, as one vehicle. It sets all options but --keys, and those that describe
+    the logs: --columns, --positive, --exclude and --time-offset."""
     authority: Path | None = None
     """With --join: the certificate that the server's --tls was signed with. Default: the one in --keys."""
     settings: FederateConfig
@@ -92,7 +93,9 @@ class FederateCommand(TrainingCommand):
         if self.join:
             require(not (self.encoder or self.out), "--join: the server has the --encoder, and writes the --out")
             own = self.settings
-            return ppgeo.join_fleet(self.logs, self.join, self.authority, own.columns, own.positive, own.keys)
+            return ppgeo.join_fleet(
+                self.logs, self.join, self.authority, own.columns, own.positive, own.keys, own.exclude, own.time_offset
+            )
         if not (self.encoder and self.out):
             raise UserError("give --encoder and --out, or --join a server (see ppgeo federate --help)")
         return ppgeo.federate(self.logs, self.encoder, self.out, self.settings, self.overwrite)

@@ -1,6 +1,7 @@
 """Phrases that the commands' summaries share."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from ppgeo.core.serialization import Json
@@ -60,8 +61,19 @@ def steering_error(error: float, constant_error: float, where: str) -> str:
     return f"Its steering error {where} is {error:.3g} (RMSE), {comparison} that of a constant ({constant_error:.3g})."
 
 
+def label_timing(result: Json) -> Iterator[str]:
+    """Yield what the user should know of the check of the labels' timing: nothing, if they all fit the picture."""
+    doubtful = [entry for entry in result.get("alignment", []) if entry["status"] not in ("aligned", "given")]
+    if len(doubtful) == 1:
+        yield f"{doubtful[0]['drive']}: {doubtful[0]['message']}."
+    elif doubtful:
+        statuses = tally(Counter(entry["status"] for entry in doubtful))
+        yield f"The timing of the labels is not confirmed as logged in every drive: {statuses}. See `ppgeo inspect`."
+
+
 def trained_policy(result: Json) -> Iterator[str]:
     """Yield the verdict on a policy that `finetune` or `federate` has trained, and the next step."""
+    yield from label_timing(result)
     validation = result["validation"]
     if "constant_rmse" in validation:  # Fleets of format version 2 did not measure it.
         yield steering_error(validation["steering_rmse"], validation["constant_rmse"], "on held-out frames")

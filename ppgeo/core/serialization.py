@@ -150,9 +150,8 @@ def require_same(old: Json, new: Json, folder: Path) -> None:
         folder: The output folder, for the error message.
     """
     new = json.loads(json.dumps(new))  # As it would be stored.
-    changes = [
-        f"{key} was {old.get(key)}, now {new[key]}" for key in new if (old.get(key) or None) != (new[key] or None)
-    ]
+    changed = [key for key, value in new.items() if (old[key] != value if key in old else value)]
+    changes = [f"{key} was {old.get(key)}, now {new[key]}" for key in changed]
     require(
         not changes,
         f"{folder}: was begun with other settings ({'; '.join(changes)}); "

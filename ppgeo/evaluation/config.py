@@ -1,4 +1,4 @@
-"""The options of `evaluate` and `compare`. Each field's docstring is its `--help` text."""
+"""The options of `inspect`, `evaluate` and `compare`. Each field's docstring is its `--help` text."""
 
 from pathlib import Path
 from typing import Literal
@@ -9,6 +9,18 @@ from ppgeo.core.errors import require, require_positive
 from ppgeo.core.options import Config, NumbersText
 from ppgeo.finetune.config import FreezeMode, PolicyConfig, require_depth_for_fusion, require_label_fraction
 from ppgeo.runtime.kinds import FusionName, HeadName
+
+
+@dataclass(frozen=True)
+class InspectConfig(Config):
+    """How `inspect` reads logs. `finetune` takes the same options."""
+
+    columns: tuple[str, ...] = ()
+    """ROLE=NAME for each log column or ROS topic that cannot be guessed, such as steering=wheel."""
+    exclude: tuple[str, ...] = ()
+    """Parts of the logs to leave out, as times (10s-25s, 1:30-2:05) or record numbers (1200-1350)."""
+    time_offset: float | None = None
+    """Seconds to add to the times of the labels. Default: measured from the picture's turning."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +40,10 @@ class EvaluateConfig(Config):
     """Depth and odometry: the intrinsics FX,FY,CX,CY in pixels of the raw frames. Default: estimated."""
     plot: Path | None = None
     """A .png file in which to draw the steering, or for odometry the route."""
+    exclude: tuple[str, ...] = ()
+    """Steering: parts of the logs to leave out, as times (10s-25s, 1:30-2:05) or record numbers (1200-1350)."""
+    time_offset: float | None = None
+    """Steering: seconds to add to the times of the labels. Default: measured from the picture's turning."""
 
     def __post_init__(self) -> None:
         require_positive(self, "tolerance", "camera_height")

@@ -13,6 +13,8 @@ from ppgeo.core.files import StrPath, write_csv
 from ppgeo.core.options import checked
 from ppgeo.core.outputs.file import output_file
 from ppgeo.core.progress import progress
+from ppgeo.datasets.alignment.check import align_drive
+from ppgeo.datasets.alignment.motion import sample_motion
 from ppgeo.datasets.discover import open_footage
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import typical_interval
@@ -33,7 +35,12 @@ _INTERVAL_RATIO_RANGE = (0.75, 1.33)
 
 @checked
 def predict(
-    policy: StrPath, frames: StrPath, out: StrPath, overwrite: bool = False, columns: Sequence[str] = ()
+    policy: StrPath,
+    frames: StrPath,
+    out: StrPath,
+    overwrite: bool = False,
+    columns: Sequence[str] = (),
+    time_offset: float | None = None,
 ) -> serialization.Json:
     """Write a CSV file with the time and the policy's results for every frame of a recording.
 
@@ -43,6 +50,7 @@ def predict(
         out: The `.csv` file to write.
         overwrite: Replace `out` if it exists.
         columns: ROLE=NAME for each of the log's columns or topics that cannot be guessed.
+        time_offset: Seconds to add to the times of that log. Default: measured from the picture.
 
     Returns:
         The file's name, and the numbers of rows and of damaged frames. If the policy scores novelty, `novel_share`
@@ -51,7 +59,7 @@ def predict(
     runner = load_policy(policy)
     spec = runner.spec
     needs_log = spec.state or spec.sensor_size
-    drive = read_single_drive(frames, spec, columns) if needs_log else None
+    drive = read_single_drive(frames, spec, columns, time_offset) if needs_log else None
     footage = drive.footage if drive else open_footage(frames)
     rows: list[list[float]] = []
     with output_file(out, (".csv",), [policy, frames, footage.path], overwrite) as path:
@@ -66,11 +74,12 @@ def predict(
     return summary
 
 
-def read_single_drive(source: StrPath, spec: PolicySpec, columns: Sequence[str]) -> Drive:
-    """Read a log with the state columns that the policy needs. Raise `UserError` if it holds several drives."""
+def read_single_drive(source: StrPath, spec: PolicySpec, columns: Sequence[str], time_offset: float | None) -> Drive:
+    """Read a log of one drive with the state columns that the policy needs, and put it on the camera's clock."""
     drives = read_drives(source, columns, for_training=False, state=list(spec.state))
     require(len(drives) == 1, f"{source}: holds {len(drives)} drives; name one of them")
-    return drives[0]
+    (drive,) = drives
+    return align_drive(drive, sample_motion(drive.footage), time_offset).apply(drive)
 
 
 def observation_batches(

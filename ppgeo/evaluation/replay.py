@@ -45,6 +45,7 @@ def replay(
     overwrite: bool = False,
     saliency: Saliency = "eigen-cam",
     output: str = "steering",
+    time_offset: float | None = None,
 ) -> Json:
     """Write a video of a drive, with arrows for the driver's and the policy's commands, and a saliency map.
 
@@ -57,13 +58,14 @@ def replay(
         overwrite: Replace `out` if it exists.
         saliency: How to make the heat map of the image regions that matter to the policy.
         output: The command that Grad-CAM explains.
+        time_offset: Seconds to add to the times of the labels. Default: measured from the picture.
 
     Returns:
         The file's name and its number of frames.
     """
     runner = TorchRunner.from_model(read_model(policy))
     spec = runner.spec
-    drive = read_single_drive(log, spec, columns)
+    drive = read_single_drive(log, spec, columns, time_offset)
     require(output in spec.outputs, f"--output {output}: {policy} gives only {', '.join(spec.outputs)}")
     with output_file(out, (".mp4",), [policy, log, depth, drive.footage.path], overwrite) as path:
         depth_predictor = DepthPredictor.load(depth, drive.footage) if depth else None

@@ -45,7 +45,7 @@ def _evaluate(source: StrPath, data: Path, config: EvaluateConfig, plot: Path | 
         return _evaluate_geometry(source, data, config, plot)
     runner = TorchRunner.from_model(model)
     drives = read_drives(data, config.columns, for_training=False, state=list(runner.spec.state))
-    return score_policy(runner, drives, config.tolerance, plot)
+    return score_policy(runner, drives, config.tolerance, plot, config.time_offset)
 
 
 def _evaluate_geometry(source: StrPath, folder: Path, config: EvaluateConfig, plot: Path | None) -> Json:

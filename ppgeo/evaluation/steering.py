@@ -24,7 +24,11 @@ DROPPED_FRACTIONS = (0.25, 0.5)
 
 
 def score_policy(
-    runner: TorchRunner, drives: Sequence[Drive], tolerance: float | None = None, plot: Path | None = None
+    runner: TorchRunner,
+    drives: Sequence[Drive],
+    tolerance: float | None = None,
+    plot: Path | None = None,
+    time_offset: float | None = None,
 ) -> Json:
     """Run a policy over labelled drives, and return its metrics in the log's units.
 
@@ -33,13 +37,16 @@ def score_policy(
         drives: The labelled drives.
         tolerance: The largest steering error that counts as correct. Default: a quarter of the training labels' std.
         plot: A PNG file in which to draw the policy's steering over the driver's.
+        time_offset: Seconds to add to the labels' times. Default: measured from the picture.
     """
     spec = runner.spec
     tolerance = tolerance or spec.spread[0] / 4
     for drive in drives:
         runner.check_shape(drive.footage.size, drive.name)
     outputs = [name for name in spec.outputs if all(name in drive.labels for drive in drives)]
-    frames = load_frames(drives, spec.framing, outputs, list(spec.state), depth=bool(spec.sensor_size))
+    frames = load_frames(
+        drives, spec.framing, outputs, list(spec.state), depth=bool(spec.sensor_size), time_offset=time_offset
+    )
     checked_interval(spec, frames.interval, drives[0].name)
 
     rows = labelled_rows(frames)
@@ -73,6 +80,7 @@ def score_policy(
     result["rmse_when_disturbed"] = rmse_when_disturbed(predictor, rows)
     result["attention_ssim_under_noise"] = attention_stability(predictor, rows)
     result["skipped"] = frames.skipped
+    result["alignment"] = frames.alignment
     return result
 
 

@@ -59,6 +59,8 @@ def join_fleet(
     columns: Sequence[str] = (),
     positive: Literal["left", "right"] | None = None,
     keys: StrPath | None = None,
+    exclude: Sequence[str] = (),
+    time_offset: float | None = None,
 ) -> serialization.Json:
     """Join a fleet's server as a vehicle, and train on `logs` until the server has finished.
 
@@ -69,12 +71,14 @@ def join_fleet(
         columns: ROLE=NAME for each column of the logs that is not recognised by its heading, as for fine-tuning.
         positive: The direction in which positive steering turns, as for fine-tuning.
         keys: This vehicle's folder from `make_fleet_keys`. Needed unless `server` is loopback.
+        exclude: Parts of the logs to leave out, as for fine-tuning.
+        time_offset: Seconds to add to the times of the labels, as for fine-tuning.
 
     Returns:
         The server's address, and the number of rounds that this vehicle trained in.
     """
     connection = connection_to(server, Path(keys) if keys else None, Path(authority) if authority else None)
-    vehicle = Vehicle(logs, columns, positive)
+    vehicle = Vehicle(logs, columns, positive, exclude, time_offset)
 
     def handle(message: Message) -> tuple[Message, bool]:
         reply = Message(vehicle.answer(message.content), reply_to=message)
@@ -92,9 +96,21 @@ class Vehicle:
         is_finished: Whether the server has told it to leave.
     """
 
-    def __init__(self, logs: StrPath | Sequence[StrPath], columns: Sequence[str] = (), positive: str | None = None):
+    def __init__(
+        self,
+        logs: StrPath | Sequence[StrPath],
+        columns: Sequence[str] = (),
+        positive: str | None = None,
+        exclude: Sequence[str] = (),
+        time_offset: float | None = None,
+    ):
         self.logs = logs
-        self.local_settings = {"columns": tuple(columns), "positive": positive}
+        self.local_settings = {
+            "columns": tuple(columns),
+            "positive": positive,
+            "exclude": tuple(exclude),
+            "time_offset": time_offset,
+        }
         self.drives = read_drives(logs, columns)
         self.rounds_trained = 0
         self.is_finished = False
@@ -114,7 +130,7 @@ class Vehicle:
     def _prepare(self, order: serialization.Json, weights: ArrayRecord) -> MetricRecord:
         """Load the server's settings and networks, decode the logs, and return a report on them."""
         self.total_rounds = int(order["rounds"])
-        overrides = {key: value for key, value in self.local_settings.items() if value}
+        overrides = {key: value for key, value in self.local_settings.items() if value not in (None, ())}
         config = FinetuneConfig(**(order["settings"] | overrides))
         self.config = config
         model = serialization.TensorFile(_MESSAGE_SOURCE, order["model"], dict(weights.to_torch_state_dict()))

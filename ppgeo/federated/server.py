@@ -74,6 +74,10 @@ def federate(
         The run folder, the number of rounds, how many vehicles took part in each, and the validation metrics of the
         policy that was kept.
     """
+    require(
+        not config.exclude and config.time_offset is None,
+        "--exclude and --time-offset describe one vehicle's logs; give them to that vehicle, with --join",
+    )
     listener = listener_for(config)
     log_paths = as_paths(logs) if logs else []
     key_count = len(listener.public_keys) if listener else 0

@@ -1,5 +1,6 @@
 """The options of fine-tuning. Each field's docstring is its `--help` text."""
 
+from dataclasses import field
 from typing import Literal
 
 from pydantic.dataclasses import dataclass
@@ -38,6 +39,10 @@ class PolicyConfig(Config):
     """TOP,BOTTOM,LEFT,RIGHT to cut away from each frame. Default: a crop like the one used in pretraining."""
     columns: tuple[str, ...] = ()
     """ROLE=NAME for each log column or ROS topic that cannot be guessed, such as steering=wheel."""
+    exclude: tuple[str, ...] = field(default=(), kw_only=True)
+    """Parts of the logs to leave out, as times (10s-25s, 1:30-2:05) or record numbers (1200-1350)."""
+    time_offset: float | None = field(default=None, kw_only=True)
+    """Seconds to add to the times of the labels. Default: measured from the picture's turning."""
     positive: Literal["left", "right"] | None = None
     """Which way a positive steering value turns the vehicle. Default: measured from the footage."""
     seed: int = 0

@@ -92,6 +92,8 @@ def fit_policy(
         "head": "continued" if is_head_continued else "new",
         "validation": metrics,
         "skipped": data.frames.skipped,
+        "stopped_frames": int(data.frames.stopped.sum()),
+        "alignment": data.frames.alignment,
     }
     return summary, state
 

@@ -37,6 +37,7 @@ class PolicyTask(Task):
 
     - `labels` and `state`: the driver's commands and the vehicle's state, in the log's units.
     - `side`: 0 for the main camera, -1 and 1 for cameras to its left and right.
+    - `stopped`: True where the vehicle stands or reverses. Such a frame teaches the pedals, but not the steering.
     - `counted`: False for the padding at the end of a short window.
     - `depth`, if the policy reads it.
     - Either uint8 `images`, which are augmented here; or a frozen encoder's cached `features`, with the `shift` and
@@ -64,6 +65,8 @@ class PolicyTask(Task):
         hidden_state = self._initial_hidden_state(features, batch["state"])
         commands, _ = policy.run_head(features, batch["state"], hidden_state)
         error = commands.flatten(0, 1) - self._targets(batch, encoded)
+        is_steering = torch.arange(error.shape[1], device=error.device) == 0
+        error = error.masked_fill(batch["stopped"].view(-1, 1) & is_steering, 0)
 
         weight = batch["counted"].view(-1, 1).float()
         inverse_std = torch.where(policy.spread > 0, 1 / policy.spread, 0)  # A constant output has nothing to learn.

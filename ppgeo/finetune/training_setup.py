@@ -12,6 +12,7 @@ from ppgeo.finetune.data.augment import max_shift_for
 from ppgeo.finetune.data.batches import BatchReader
 from ppgeo.finetune.data.dataset import FinetuneData
 from ppgeo.finetune.data.feature_cache import FeatureCache, choose_views
+from ppgeo.finetune.data.frames import steering_rows
 from ppgeo.finetune.data.splits import duration_seconds, take_blocks
 from ppgeo.finetune.data.windows import WINDOW_FRAMES
 from ppgeo.finetune.task import PolicyTask
@@ -46,8 +47,9 @@ def select_labelled_rows(data: FinetuneData, config: FinetuneConfig) -> tuple[Ar
     """Return the training rows and the validation rows that `--label-fraction` keeps."""
     frames = data.frames
     training = take_blocks(frames, data.training, config.label_fraction, config.seed)
+    steering = frames.labels[steering_rows(frames, training), 0]
     require(
-        len(training) > 1 and np.ptp(frames.labels[training, 0]) > 0,
+        len(steering) > 1 and np.ptp(steering) > 0,
         f"{data.view.footage.name}: the steering is constant in the {len(training)} frames left to train on; "
         "use more labels",
     )

@@ -33,7 +33,9 @@ def relabelled(video, drive, folder, steering):
 def timeline(*lengths):
     times = np.concatenate([np.arange(n) / 10 for n in lengths])
     drive = np.repeat(range(len(lengths)), lengths)
-    return LabelledFrames(None, None, times, drive, np.zeros(len(times), int), {}), np.arange(len(times))
+    return LabelledFrames(
+        None, None, times, drive, np.zeros(len(times), int), np.zeros(len(times), bool), {}
+    ), np.arange(len(times))
 
 
 @given(st.lists(st.integers(120, 900), min_size=1, max_size=8))

@@ -166,7 +166,9 @@ def test_windows_never_cross_a_gap(lengths, gap):
     rows = np.arange(len(part)) + part * (gap == "label")
     every = np.arange(rows[-1] + 1)
     owner = part[np.searchsorted(rows, every)]
-    frames = LabelledFrames(None, None, every / 10 + owner * (gap == "time"), owner * (gap == "drive"), 0 * every, {})
+    frames = LabelledFrames(
+        None, None, every / 10 + owner * (gap == "time"), owner * (gap == "drive"), 0 * every, None, {}
+    )
     windows = Windows(frames, rows, 16, stride=16)
     picked, counted = windows.rows(np.arange(len(windows)))
     assert picked[counted].tolist() == rows.tolist() and (np.ptp(owner[picked], axis=1) == 0).all()

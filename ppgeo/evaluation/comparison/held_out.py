@@ -45,7 +45,9 @@ class HeldOutSet:
             require(
                 framing.fits(drive.footage.size), f"{drive.name}: its frames have another shape than the training logs'"
             )
-        frames = load_frames(drives, framing, ["steering"], config.state, depth=config.depth == SENSOR)
+        frames = load_frames(
+            drives, framing, ["steering"], config.state, depth=config.depth == SENSOR, time_offset=config.time_offset
+        )
         same_files = [drive for drive in drives if drive.footage.fingerprint() in data.drive_fingerprints]
         copies = [drives[number] for number in drives_showing(frames, [footage_samples(data.frames)])]
         leaked = same_files + copies

@@ -86,6 +86,7 @@ def compare(
         "csv": str(Path(out, CSV_NAME)),
         "test_frames": len(test_set.rows),
         "pretrained_on_test_footage": pretrained_on_test,
+        "alignment": data.frames.alignment + (test_set.frames.alignment if test_drives else []),
         "table": table,
     }
 

@@ -48,6 +48,7 @@ class BatchReader:
             "labels": frames.labels[rows],
             "state": frames.state[rows],
             "side": frames.side[rows],
+            "stopped": frames.stopped[rows],
             "counted": counted,
         }
         if self.feature_cache:

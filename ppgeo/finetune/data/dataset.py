@@ -22,7 +22,14 @@ from ppgeo.encoders.encoder import DEFAULT_SIZE, Encoder
 from ppgeo.encoders.inference import InferenceModel
 from ppgeo.encoders.weights import read_model
 from ppgeo.finetune.config import PolicyConfig
-from ppgeo.finetune.data.frames import LabelledFrames, array_on_disk, common_outputs, labelled_rows, load_frames
+from ppgeo.finetune.data.frames import (
+    LabelledFrames,
+    array_on_disk,
+    common_outputs,
+    labelled_rows,
+    load_frames,
+    steering_rows,
+)
 from ppgeo.finetune.data.overlap import copied_drives
 from ppgeo.finetune.data.splits import hold_out
 from ppgeo.finetune.data.steering import YawMeter, positive_is_left, straight_value
@@ -87,8 +94,12 @@ class FinetuneData:
         """Return the spec of a policy to be trained on these rows: its camera, inputs, outputs and their statistics."""
         values = np.column_stack([self.frames.labels, self.frames.state])
         output_count = len(self.outputs)
+        driving_rows = steering_rows(self.frames, training_rows)
         means = values[training_rows].mean(axis=0, dtype=float).tolist()
         stds = _normalising_stds(values[training_rows], values[validation_rows], output_count).tolist()
+        # Augmentation and metrics count in the true mean and std of the steering that is taught.
+        means[0] = float(values[driving_rows].mean(axis=0, dtype=float)[0])
+        stds[0] = float(values[driving_rows].std(axis=0, dtype=float)[0])
         state_statistics = zip(means[output_count:], stds[output_count:], strict=True)
         depth = self._depth_spec(training_rows, fusion)
         return PolicySpec(
@@ -97,7 +108,7 @@ class FinetuneData:
             outputs=self.outputs,
             mean=means[:output_count],
             spread=stds[:output_count],
-            straight=straight_value(self.yaw_meter, training_rows),
+            straight=straight_value(self.yaw_meter, driving_rows),
             positive_left=self.positive_left,
             head=head,
             drives=self.drive_fingerprints,
@@ -137,7 +148,6 @@ def _normalising_stds(training: Array, validation: Array, output_count: int) -> 
     is_output = np.arange(len(stds)) < output_count
     is_constant = np.ptp(training, axis=0) == 0
     stds[is_constant] = np.where(is_output, 0, np.maximum(stds, 1))[is_constant]
-    stds[0] = training_stds[0]  # Augmentation and metrics count in the steering's true std.
     return np.asarray(stds)
 
 
@@ -200,11 +210,24 @@ def prepare(
     state_keys = {label_key(name) for name in config.state}
     outputs = [name for name in common_outputs(drives) if name not in state_keys]
     has_sensor = config.depth == SENSOR
-    frames = load_frames(drives, view.framing, outputs, config.state, sides=not has_sensor, depth=has_sensor)
-    rows = _rows_without_copies(frames, drives)
-    require(
-        len(rows) >= MIN_FRAMES, f"{drives[0].name}: has {len(rows)} labelled frames; fine-tuning needs {MIN_FRAMES}"
+    frames = load_frames(
+        drives,
+        view.framing,
+        outputs,
+        config.state,
+        sides=not has_sensor,
+        depth=has_sensor,
+        time_offset=config.time_offset,
     )
+    rows = _rows_without_copies(frames, drives)
+    driving_rows = steering_rows(frames, rows)
+    which = "labelled frames" if len(driving_rows) == len(rows) else "labelled frames in which it drives forwards"
+    require(
+        len(driving_rows) >= MIN_FRAMES,
+        f"{drives[0].name}: has {len(driving_rows)} {which}; fine-tuning needs {MIN_FRAMES}",
+    )
+    if outputs == ["steering"]:  # With pedals or speed among the outputs, the other frames teach when to stop.
+        rows = driving_rows
     test = rows[:0]
     if with_test:
         rows, test = hold_out(frames, rows)

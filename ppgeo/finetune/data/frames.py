@@ -16,6 +16,10 @@ import numpy as np
 
 from ppgeo.core.errors import require
 from ppgeo.core.progress import counter
+from ppgeo.core.serialization import Json
+from ppgeo.datasets.alignment.check import align_drive
+from ppgeo.datasets.alignment.motion import MotionSampler
+from ppgeo.datasets.alignment.stops import stands_or_reverses
 from ppgeo.datasets.analysis.framed_footage import frame_footage
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import typical_interval
@@ -50,6 +54,8 @@ class LabelledFrames:
     """The number of each frame's drive, shape (N,)."""
     side: Array
     """0 for the main camera, -1 and 1 for cameras to its left and right, shape (N,)."""
+    stopped: Array
+    """Whether the vehicle stands or reverses, so that the frame must not teach steering, shape (N,)."""
     skipped: dict[str, int]
     """How many records were unusable, by cause."""
     state: Array = field(default_factory=lambda: np.empty((0, 0)))
@@ -60,6 +66,8 @@ class LabelledFrames:
     """The height and width of the depth sensor's raw images, if the depth is measured."""
     signatures: Array = field(default_factory=lambda: np.empty((0, SIGNATURE_LENGTH), np.int8))
     """A short vector for each raw frame, by which copies of it are recognised, shape (N, 32)."""
+    alignment: list[Json] = field(default_factory=list)
+    """For each drive, how the timing of its labels compares with the picture, as `Alignment.describe` gives it."""
 
     @cached_property
     def interval(self) -> float:
@@ -76,6 +84,11 @@ class LabelledFrames:
 def labelled_rows(frames: LabelledFrames) -> Array:
     """Return the rows that have a steering label."""
     return np.flatnonzero(~np.isnan(frames.labels[:, 0]))
+
+
+def steering_rows(frames: LabelledFrames, rows: Array) -> Array:
+    """Return those of `rows` that teach steering: the vehicle neither stands nor reverses in them."""
+    return np.asarray(rows[~frames.stopped[rows]])
 
 
 def common_outputs(drives: Sequence[Drive]) -> list[str]:
@@ -101,8 +114,9 @@ def load_frames(
     state: Sequence[str] = (),
     sides: bool = False,
     depth: bool = False,
+    time_offset: float | None = None,
 ) -> LabelledFrames:
-    """Decode every frame of `drives`, and interpolate the labels to the frames' times.
+    """Decode every frame of `drives`, check the labels' timing against the picture, and interpolate them to the frames.
 
     Args:
         drives: The labelled drives.
@@ -112,10 +126,11 @@ def load_frames(
         state: The names of the columns to read as the vehicle's state.
         sides: Also decode the side cameras.
         depth: Also read the depth sensor's images.
+        time_offset: Seconds to add to the labels' times, in place of the check.
     """
     columns = [*outputs, *map(label_key, state)]
     with tempfile.TemporaryFile() as image_file, tempfile.TemporaryFile() as depth_file:
-        decoder = _Decoder(image_file, depth_file, columns, sides, depth)
+        decoder = _Decoder(image_file, depth_file, columns, sides, depth, time_offset)
         decoder.add_drives(drives, framing)
         image_file.flush()
         depth_file.flush()
@@ -130,11 +145,13 @@ def load_frames(
         times=np.concatenate(decoder.times),
         drive=np.concatenate(decoder.drive_numbers),
         side=np.concatenate(decoder.sides),
+        stopped=np.concatenate(decoder.stopped),
         skipped=dict(decoder.skipped),
         state=state_values,
         depth=depth_maps,
         sensor_size=decoder.sensor_size,
         signatures=np.frombuffer(decoder.signatures, np.int8).reshape(-1, SIGNATURE_LENGTH),
+        alignment=decoder.alignment,
     )
 
 
@@ -148,11 +165,14 @@ class _Decoder:
     """The outputs and then the state columns."""
     with_sides: bool
     with_depth: bool
+    time_offset: float | None
     values: list[Array] = field(default_factory=list)
     """Of `columns`."""
     times: list[Array] = field(default_factory=list)
     drive_numbers: list[Array] = field(default_factory=list)
     sides: list[Array] = field(default_factory=list)
+    stopped: list[Array] = field(default_factory=list)
+    alignment: list[Json] = field(default_factory=list)
     signatures: bytearray = field(default_factory=bytearray)
     skipped: Counter[str] = field(default_factory=Counter)
     sensor_size: Size | None = None
@@ -167,8 +187,14 @@ class _Decoder:
         if self.with_sides:
             cameras |= {SIDES[side]: camera for side, camera in drive.sides.items()}
         skipped = Counter(drive.skipped)
+        sampler = MotionSampler()
         for side, camera in cameras.items():
-            times, missing_depth = self._write_frames(drive, camera, framing, on_frame)
+            times, missing_depth = self._write_frames(drive, camera, framing, on_frame, None if side else sampler)
+            if side == 0:  # The main camera comes first.
+                motion = sampler.finish()
+                alignment = align_drive(drive, motion, self.time_offset)
+                drive = alignment.apply(drive)
+                self.alignment.append(alignment.describe(drive))
             skipped[_MISSING_DEPTH] += missing_depth
             require(skipped[_MISSING_DEPTH] < len(times), f"{drive.name}: none of its depth images can be read")
             values = drive.labels_at(times, self.columns)
@@ -182,6 +208,7 @@ class _Decoder:
             skipped += Counter({"damaged image": camera.damaged, "frame without a label": unlabelled})
             self.values.append(values)
             self.times.append(times)
+            self.stopped.append(stands_or_reverses(drive, motion, times))
             self.drive_numbers.append(np.full(len(times), number))
             self.sides.append(np.full(len(times), side))
         if skipped:
@@ -190,9 +217,14 @@ class _Decoder:
         self.skipped += skipped
 
     def _write_frames(
-        self, drive: Drive, camera: Footage, framing: Framing, on_frame: Callable[[], object]
+        self,
+        drive: Drive,
+        camera: Footage,
+        framing: Framing,
+        on_frame: Callable[[], object],
+        sampler: MotionSampler | None,
     ) -> tuple[Array, int]:
-        """Write one camera's frames. Return their times, and how many of them lack a depth image."""
+        """Write one camera's frames, and give them to `sampler`. Return their times, and how many lack depth."""
         sensor = drive.follow_depth() if self.with_depth else None
         times = []
         missing_depth = 0
@@ -200,6 +232,8 @@ class _Decoder:
             self.image_file.write(framing.apply(frame.image).tobytes())
             self.signatures += signature(frame.image).tobytes()
             times.append(frame.time)
+            if sampler:
+                sampler.add(frame)
             if sensor:
                 reading = sensor.at(frame.time)
                 self.depth_file.write(frame_reading(framing, reading).tobytes())

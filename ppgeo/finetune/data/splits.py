@@ -30,35 +30,39 @@ def hold_out(frames: LabelledFrames, rows: Array) -> tuple[Array, Array]:
     """Split `rows`, holding out whole drives if there are several, and otherwise the end of each drive.
 
     Returns:
-        The rows to learn from, and the held-out rows. Those are all from the main camera.
+        The rows to learn from, and the held-out rows. Those are all from the main camera, with the vehicle driving.
     """
     drive = frames.drive[rows]
     times = frames.times[rows]
-    is_held_out = _hold_out_whole_drives(drive)
+    is_driving = ~frames.stopped[rows]
+    is_held_out = np.isin(drive, _drives_to_hold_out(drive[is_driving]))
     is_in_gap = np.zeros(len(rows), bool)
-    if is_held_out.mean() < HELD_OUT_FRACTION / 2:
-        for number in np.unique(drive):
+    if is_held_out[is_driving].mean() < HELD_OUT_FRACTION / 2:
+        for number in np.unique(drive[is_driving]):
             in_drive = drive == number
-            start_time = np.quantile(times[in_drive], 1 - HELD_OUT_FRACTION)
-            gap_seconds = min(GAP_SECONDS, MAX_GAP_FRACTION * np.ptp(times[in_drive]))
+            driving_times = times[in_drive & is_driving]
+            start_time = np.quantile(driving_times, 1 - HELD_OUT_FRACTION)
+            gap_seconds = min(GAP_SECONDS, MAX_GAP_FRACTION * np.ptp(driving_times))
             is_held_out |= in_drive & (times >= start_time)
             is_in_gap |= in_drive & (times > start_time - gap_seconds)
     is_main_camera = frames.side[rows] == 0
-    return rows[~is_held_out & ~is_in_gap], rows[is_held_out & is_main_camera]
+    return rows[~is_held_out & ~is_in_gap], rows[is_held_out & is_main_camera & is_driving]
 
 
-def _hold_out_whole_drives(drive: Array) -> Array:
-    """Return a mask of the rows to hold out, given each row's drive number. The last drives go first."""
-    is_held_out = np.zeros(len(drive), bool)
+def _drives_to_hold_out(drive: Array) -> list[int]:
+    """Return the numbers of the drives to hold out whole, given each row's drive number. The last drives go first."""
     numbers, row_counts = np.unique(drive, return_counts=True)
     if len(numbers) < MIN_DRIVES_TO_HOLD_OUT:
-        return is_held_out
+        return []
+    held_out = []
+    held_out_rows = 0
     for number, row_count in zip(numbers[::-1], row_counts[::-1], strict=True):
-        needs_more = is_held_out.mean() < HELD_OUT_FRACTION
-        has_room = is_held_out.sum() + row_count <= MAX_HELD_OUT_FRACTION * len(drive)
+        needs_more = held_out_rows < HELD_OUT_FRACTION * len(drive)
+        has_room = held_out_rows + row_count <= MAX_HELD_OUT_FRACTION * len(drive)
         if needs_more and has_room:
-            is_held_out |= drive == number
-    return is_held_out
+            held_out.append(int(number))
+            held_out_rows += row_count
+    return held_out
 
 
 def duration_seconds(frames: LabelledFrames, rows: Array) -> float:

@@ -10,16 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ppgeo.core.errors import require
+from ppgeo.datasets.alignment.check import MAX_RESPONSE_SECONDS
 from ppgeo.datasets.analysis.framed_footage import FramedFootage
 from ppgeo.datasets.analysis.pairs import measure_pairs
 from ppgeo.datasets.analysis.tracks import tracking_image
 from ppgeo.datasets.logs.drive import Drive
-from ppgeo.finetune.data.frames import LabelledFrames
+from ppgeo.finetune.data.frames import LabelledFrames, steering_rows
 from ppgeo.finetune.data.windows import is_consecutive
 from ppgeo.imaging.arrays import Array
 
-MAX_DELAY_SECONDS = 0.4
-"""How long a vehicle may take to respond to its steering."""
 _MAX_DELAY_FRAMES = 40
 _MAX_PAIRS = 160
 """The most pairs of consecutive frames that one measurement tracks."""
@@ -72,12 +71,12 @@ class YawMeter:
         No label outside `rows` is read.
         """
         frames = self.frames
-        rows = rows[frames.side[rows] == 0]
+        rows = steering_rows(frames, rows[frames.side[rows] == 0])
         pair_starts = np.flatnonzero(is_consecutive(frames, rows))  # Positions in `rows`.
         stride = len(pair_starts) // _MAX_PAIRS + 1
         pair_starts = pair_starts[::stride]
         yaw = self._yaw_at(rows[pair_starts])
-        max_delay_frames = min(round(MAX_DELAY_SECONDS / max(frames.interval, 1e-3)), _MAX_DELAY_FRAMES)
+        max_delay_frames = min(round(MAX_RESPONSE_SECONDS / max(frames.interval, 1e-3)), _MAX_DELAY_FRAMES)
         responses = []
         for delay in range(max_delay_frames + 1):
             label_rows = rows[(pair_starts - delay).clip(0)]
