@@ -183,20 +183,18 @@ class _Decoder:
                 self._add_drive(number, drive, _framing_for_drive(drive, framing), bar.update)
 
     def _add_drive(self, number: int, drive: Drive, framing: Framing, on_frame: Callable[[], object]) -> None:
-        cameras = {0: drive.footage}
-        if self.with_sides:
-            cameras |= {SIDES[side]: camera for side, camera in drive.sides.items()}
-        skipped = Counter(drive.skipped)
         sampler = MotionSampler()
-        for side, camera in cameras.items():
-            times, missing_depth = self._write_frames(drive, camera, framing, on_frame, None if side else sampler)
-            if side == 0:  # The main camera comes first.
-                motion = sampler.finish()
-                alignment = align_drive(drive, motion, self.time_offset)
-                drive = alignment.apply(drive)
-                self.alignment.append(alignment.describe(drive))
-            skipped[_MISSING_DEPTH] += missing_depth
-            require(skipped[_MISSING_DEPTH] < len(times), f"{drive.name}: none of its depth images can be read")
+        decoded = {0: self._write_frames(drive, drive.footage, framing, on_frame, sampler)}
+        motion = sampler.finish()
+        alignment = align_drive(drive, motion, self.time_offset)
+        self.alignment.append(alignment.describe(drive))
+        drive = alignment.apply(drive)
+        if self.with_sides:
+            for side, camera in drive.sides.items():
+                decoded[SIDES[side]] = self._write_frames(drive, camera, framing, on_frame)
+
+        skipped = Counter(drive.skipped)
+        for side, (times, skipped_frames) in decoded.items():
             values = drive.labels_at(times, self.columns)
             unlabelled = int(np.isnan(values[:, 0]).sum())
             require(
@@ -205,7 +203,7 @@ class _Decoder:
                 f"and match none of its frames, from {times[0]:g} to {times[-1]:g} s",
             )
             # Adding counters also drops the causes whose count is zero.
-            skipped += Counter({"damaged image": camera.damaged, "frame without a label": unlabelled})
+            skipped += skipped_frames + Counter({"frame without a label": unlabelled})
             self.values.append(values)
             self.times.append(times)
             self.stopped.append(stands_or_reverses(drive, motion, times))
@@ -222,9 +220,9 @@ class _Decoder:
         camera: Footage,
         framing: Framing,
         on_frame: Callable[[], object],
-        sampler: MotionSampler | None,
-    ) -> tuple[Array, int]:
-        """Write one camera's frames, and give them to `sampler`. Return their times, and how many lack depth."""
+        sampler: MotionSampler | None = None,
+    ) -> tuple[Array, Counter[str]]:
+        """Write one camera's frames, and give them to `sampler`. Return their times, and the faults by cause."""
         sensor = drive.follow_depth() if self.with_depth else None
         times = []
         missing_depth = 0
@@ -242,7 +240,8 @@ class _Decoder:
                 elif self.sensor_size is None:
                     self.sensor_size = image_size(reading)
             on_frame()
-        return np.array(times), missing_depth
+        require(missing_depth < len(times), f"{drive.name}: none of its depth images can be read")
+        return np.array(times), Counter({_MISSING_DEPTH: missing_depth, "damaged image": camera.damaged})
 
 
 def _framing_for_drive(drive: Drive, framing: Framing) -> Framing:
