@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ppgeo.core.errors import require
-from ppgeo.datasets.footage.bag import (
+from ppgeo.datasets.footage.base import Frame
+from ppgeo.datasets.footage.ros.bag import (
     RAW_IMAGE_TYPE,
     find_bag_cameras,
     find_bags,
@@ -20,7 +21,6 @@ from ppgeo.datasets.footage.bag import (
     read_depth_topic,
     read_messages,
 )
-from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.logs.drive import Drive, drive_from_footage
 from ppgeo.datasets.logs.search import Candidate, Search
 from ppgeo.imaging.arrays import Array

@@ -72,7 +72,7 @@ def open_bag(path: Path) -> Iterator[Any]:
     require_extra("ros", "rosbags", "mcap")
     from rosbags.highlevel import AnyReader
 
-    from ppgeo.datasets.footage.ros1_mcap import Ros1Mcap, is_ros1_mcap
+    from ppgeo.datasets.footage.ros.ros1_mcap import Ros1Mcap, is_ros1_mcap
 
     typestore = _default_typestore()
     try:

@@ -1,0 +1,1 @@
+"""Reads ROS 1 and ROS 2 bags and MCAP files, through the optional `rosbags` and `mcap` libraries."""
