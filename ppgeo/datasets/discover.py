@@ -13,7 +13,8 @@ from ppgeo.core.errors import UserError, require
 from ppgeo.core.files import StrPath, existing_path, walk
 from ppgeo.datasets.footage.archives import unpack_if_archive
 from ppgeo.datasets.footage.base import Footage
-from ppgeo.datasets.footage.ros.bag import find_bag_cameras, find_bags
+from ppgeo.datasets.footage.ros.bag import find_bags
+from ppgeo.datasets.footage.ros.camera import find_bag_cameras
 from ppgeo.datasets.footage.sequence import ImageSequence, frame_times, has_image_suffix, is_depth_map, time_in_name
 from ppgeo.datasets.footage.video import Video, has_video_suffix
 from ppgeo.datasets.logs.find import candidates

@@ -10,6 +10,9 @@ import cv2
 import numpy as np
 
 from ppgeo.datasets.footage.base import Frame
+from ppgeo.datasets.footage.ros.bag import open_bag
+from ppgeo.datasets.footage.ros.clock import Clock
+from ppgeo.datasets.footage.ros.images import decode_depth
 from ppgeo.imaging.arrays import Array
 from ppgeo.imaging.images import decode_file
 
@@ -31,6 +34,15 @@ def read_depth_files(files: Sequence[Path | None], times: Array) -> Iterator[Fra
         depth = decode_file(file, cv2.IMREAD_UNCHANGED)
         if depth is not None and depth.ndim == 2:
             yield Frame(float(times[row]), depth)
+
+
+def read_depth_topic(path: Path, topic: str, camera_clock: Clock) -> Iterator[Frame]:
+    """Stream a bag's depth topic, timed to agree with the camera that has `camera_clock`. Skip damaged images."""
+    with open_bag(path) as bag:
+        for time, message in camera_clock.for_topic(bag, topic).timed(bag.messages(topic)):
+            depth = decode_depth(message, f"{path}:{topic}")
+            if depth is not None:
+                yield Frame(time, depth)
 
 
 class DepthMatcher:

@@ -1,50 +1,89 @@
-"""Reads camera and depth images from ROS 1 and ROS 2 bags, through the optional `rosbags` library.
+"""Finds and opens bags in any storage format, and streams the messages of their topics."""
 
-All times count from the start of the bag, so the images and the commands of one bag are on the same clock.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import math
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
-import cv2
-import numpy as np
+from ppgeo.core.errors import UserError, first_line, require_extra
+from ppgeo.core.files import walk
 
-from ppgeo.core.errors import UserError, first_line, require, require_extra
-from ppgeo.core.serialization import digest
-from ppgeo.datasets.footage.base import Footage, Frame, FrameSampler
-from ppgeo.imaging.arrays import Image
-from ppgeo.imaging.images import check_size, decode, image_size, resize, shrunk_size, to_rgb
+BAG_SUFFIXES = (".bag", ".bag.active", ".mcap", ".mcap.zstd", ".db3", ".db3.zstd")
+_NANOSECONDS_PER_SECOND = 10**9
 
-BAG_SUFFIXES = {".bag", ".mcap", ".db3"}
-RAW_IMAGE_TYPE = "sensor_msgs/msg/Image"
-_IMAGE_TYPES = (RAW_IMAGE_TYPE, "sensor_msgs/msg/CompressedImage")
-_NANOSECONDS_PER_SECOND = 1e9
-_ACKERMANN_FIELDS = ("steering_angle", "steering_angle_velocity", "speed", "acceleration", "jerk")
-_ACKERMANN_DEFINITIONS = {
-    "AckermannDrive": "\n".join(f"float32 {name}" for name in _ACKERMANN_FIELDS),
-    "AckermannDriveStamped": "std_msgs/Header header\nAckermannDrive drive",
-}
-_CAMERA_ENCODINGS = {
-    "rgb8": (3, None),
-    "bgr8": (3, cv2.COLOR_BGR2RGB),
-    "8uc3": (3, cv2.COLOR_BGR2RGB),
-    "rgba8": (4, cv2.COLOR_RGBA2RGB),
-    "bgra8": (4, cv2.COLOR_BGRA2RGB),
-    "mono8": (1, None),
-    "8uc1": (1, None),
-    "yuv422": (2, cv2.COLOR_YUV2RGB_UYVY),
-    "yuv422_yuy2": (2, cv2.COLOR_YUV2RGB_YUY2),
-    # The names differ because OpenCV names a Bayer pattern by its second row.
-    "bayer_rggb8": (1, cv2.COLOR_BayerBG2RGB),
-    "bayer_bggr8": (1, cv2.COLOR_BayerRG2RGB),
-    "bayer_gbrg8": (1, cv2.COLOR_BayerGR2RGB),
-    "bayer_grbg8": (1, cv2.COLOR_BayerGB2RGB),
-}
-"""For each ROS image encoding, its number of channels and OpenCV's conversion to RGB."""
-_DEPTH_ENCODINGS = {"16uc1": "u2", "mono16": "u2", "32fc1": "f4"}
-"""For each ROS depth encoding, its NumPy type."""
+
+class Topic(NamedTuple):
+    """What a bag holds on one topic."""
+
+    message_type: str
+    """As ROS 2 spells it, such as "sensor_msgs/msg/Image"."""
+    message_count: int
+
+
+class Message(NamedTuple):
+    """A message with its two times, in seconds from the first record of the bag."""
+
+    recorded: float
+    """When the recorder received it."""
+    stamp: float
+    """The time in its header, which may be on another clock. NaN if it has none, or if that is zero."""
+    content: Any
+
+
+class Bag:
+    """An open bag.
+
+    Args:
+        reader: A `rosbags.highlevel.AnyReader`, or a reader with the same interface.
+        damage: Why the bag could not be opened in the usual way, if it had to be recovered.
+    """
+
+    def __init__(self, reader: Any, damage: str | None = None) -> None:
+        self._reader = reader
+        self._start_time = reader.start_time
+        self.damage = damage
+        self.seconds: float = reader.duration / _NANOSECONDS_PER_SECOND
+        self.topics: dict[str, Topic] = {}
+        """The topics that are not empty, sorted by name."""
+        for connection in sorted(reader.connections, key=lambda connection: connection.topic):
+            earlier = self.topics.get(connection.topic, Topic(connection.msgtype, 0))
+            if connection.msgcount:
+                self.topics[connection.topic] = Topic(earlier.message_type, earlier.message_count + connection.msgcount)
+
+    def topics_of(self, *message_types: str) -> list[str]:
+        """Return the sorted names of the topics that hold one of these types."""
+        return [name for name, topic in self.topics.items() if topic.message_type in message_types]
+
+    def field_names(self, topic: str) -> list[str]:
+        """Return the fields of a topic's message type, or none if the bag does not define that type."""
+        _, fields = self._reader.typestore.fielddefs.get(self.topics[topic].message_type, ([], []))
+        return [name for name, _ in fields]
+
+    def messages(self, topic: str) -> Iterator[Message]:
+        """Stream the messages of one topic, in the order in which they were recorded."""
+        connections = [connection for connection in self._reader.connections if connection.topic == topic]
+        for number, (connection, recorded, data) in enumerate(self._reader.messages(connections), 1):
+            try:
+                content = self._reader.deserialize(data, connection.msgtype)
+            except Exception:
+                # A power cut can leave the last message at its full length, but only partly written.
+                if self.damage and number == self.topics[topic].message_count:
+                    return
+                raise
+            stamp = _stamp_nanoseconds(content)
+            yield Message(self._seconds(recorded), self._seconds(stamp) if stamp else math.nan, content)
+
+    def _seconds(self, nanoseconds: int) -> float:
+        return float((nanoseconds - self._start_time) / _NANOSECONDS_PER_SECOND)
+
+
+def _stamp_nanoseconds(content: Any) -> int:
+    """Return a message's stamp, or 0 if it has none. Foxglove's types have a `timestamp` in place of a header."""
+    stamp = content.header.stamp if hasattr(content, "header") else getattr(content, "timestamp", None)
+    return getattr(stamp, "sec", 0) * _NANOSECONDS_PER_SECOND + getattr(stamp, "nanosec", 0)
 
 
 def find_bags(folder: Path, files: Sequence[Path]) -> list[Path]:
@@ -56,145 +95,71 @@ def find_bags(folder: Path, files: Sequence[Path]) -> list[Path]:
         >>> [bag.name for bag in find_bags(Path("run"), [Path("run/a.db3"), Path("run/metadata.yaml")])]
         ['run']
     """
-    bags = [file for file in files if file.suffix.lower() in BAG_SUFFIXES]
+    bags = [file for file in files if file.name.lower().endswith(BAG_SUFFIXES)]
     if bags and folder / "metadata.yaml" in files:
         return [folder]
     return bags
 
 
 @contextmanager
-def open_bag(path: Path) -> Iterator[Any]:
+def open_bag(path: Path) -> Iterator[Bag]:
     """Open a bag, and turn any failure to read it within the block into a `UserError`.
 
-    Yields:
-        A `rosbags.highlevel.AnyReader`, or a `Ros1Mcap` with the same interface.
+    A bag that was cut off or never closed gives the messages that it holds. Its files are not changed.
     """
     require_extra("ros", "rosbags", "mcap")
-    from rosbags.highlevel import AnyReader
-
-    from ppgeo.datasets.footage.ros.ros1_mcap import Ros1Mcap, is_ros1_mcap
-
-    typestore = _default_typestore()
     try:
-        if path.suffix.lower() == ".mcap":
-            with path.open("rb") as file:
-                if is_ros1_mcap(file):
-                    yield Ros1Mcap(file)
-                    return
-        with AnyReader([path], default_typestore=typestore) as reader:
-            yield reader
+        with ExitStack() as stack:
+            source = _decompress(path, stack) if path.is_file() and path.suffix.lower() == ".zstd" else path
+            try:
+                bag = Bag(_open_by_index(source, stack))
+            except Exception as error:
+                bag = Bag(_recover(source, stack), damage=first_line(error))
+                if not bag.topics:
+                    raise
+            yield bag
     except UserError, InterruptedError:
         raise
     except Exception as error:  # Each storage format has errors of its own.
         raise UserError(f"{path}: is not a readable bag ({first_line(error)})") from error
 
 
-def _default_typestore() -> Any:
-    """Return message definitions for older ROS 2 bags, which do not carry their own."""
-    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+def _decompress(path: Path, stack: ExitStack) -> Path:
+    """Decompress one file of a ROS 2 bag into a temporary folder. `rosbags` does this only for a whole bag."""
+    from compression import zstd
 
-    typestore = get_typestore(Stores.EMPTY)
-    typestore.register(get_typestore(Stores.ROS2_HUMBLE).fielddefs)
-    for name, definition in _ACKERMANN_DEFINITIONS.items():
-        typestore.register(get_types_from_msg(definition, f"ackermann_msgs/msg/{name}"))
-    return typestore
-
-
-def list_topics(reader: Any, accepts_type: Callable[[str], object]) -> list[str]:
-    """Return the sorted names of an open bag's topics that are not empty and whose message type is accepted."""
-    connections = [connection for connection in reader.connections if connection.msgcount]
-    return sorted({connection.topic for connection in connections if accepts_type(connection.msgtype)})
+    copy = Path(stack.enter_context(TemporaryDirectory())) / path.stem
+    with zstd.open(path) as source, copy.open("wb") as destination:
+        shutil.copyfileobj(source, destination)
+    return copy
 
 
-def read_messages(reader: Any, topic: str) -> Iterator[tuple[float, bytes, str]]:
-    """Stream one topic of an open bag, without deserialising it.
+def _open_by_index(path: Path, stack: ExitStack) -> Any:
+    from ppgeo.datasets.footage.ros.ros1_mcap import Ros1Mcap, is_ros1_mcap
 
-    Yields:
-        Seconds from the start of the bag, then the message's bytes and type, which `reader.deserialize` takes.
-    """
-    connections = [connection for connection in reader.connections if connection.topic == topic]
-    start_time = reader.start_time
-    for connection, timestamp, data in reader.messages(connections):
-        yield (timestamp - start_time) / _NANOSECONDS_PER_SECOND, data, connection.msgtype
+    if path.is_file() and path.suffix.lower() == ".mcap":
+        file = stack.enter_context(path.open("rb"))
+        if is_ros1_mcap(file):
+            return Ros1Mcap(file)
+    return _open_with_rosbags([path], stack)
 
 
-def find_bag_cameras(path: Path, topic: str | None = None) -> list[BagCamera]:
-    """Return the camera on `topic`, or else one for each image topic that has no "depth" in its name."""
-    with open_bag(path) as reader:
-        topics = list_topics(reader, lambda message_type: message_type in _IMAGE_TYPES)
-    if topic is None:
-        chosen = [name for name in topics if "depth" not in name.lower()]
-    else:
-        chosen = [name for name in topics if name == topic]
-    wanted = f"camera topic {topic}" if topic else "camera topic"
-    require(chosen, f"{path}: has no {wanted} (image topics: {', '.join(topics) or 'none'})")
-    return [BagCamera(path, name) for name in chosen]
+def _recover(path: Path, stack: ExitStack) -> Any:
+    """Return a reader that needs neither an index nor a `metadata.yaml`."""
+    from ppgeo.datasets.footage.ros.recovery import ScannedBag
+
+    if path.is_file():
+        return ScannedBag([path])
+    _, files = next(walk(path))
+    databases = [file for file in files if file.suffix == ".db3"]
+    if databases:
+        return _open_with_rosbags(databases, stack)
+    return ScannedBag([file for file in files if file.suffix == ".mcap"])
 
 
-def read_depth_topic(path: Path, topic: str) -> Iterator[Frame]:
-    """Stream a depth topic as images of shape (H, W), in the sensor's units. Damaged images are skipped."""
-    name = f"{path}:{topic}"
-    with open_bag(path) as reader:
-        for time, data, message_type in read_messages(reader, topic):
-            message = reader.deserialize(data, message_type)
-            dtype = _DEPTH_ENCODINGS.get(message.encoding.lower())
-            require(dtype, f"{name}: its encoding {message.encoding} is not a depth; 16UC1 and 32FC1 are")
-            check_size((message.height, message.width), name)
-            if _has_all_rows(message):
-                byte_order = ">" if message.is_bigendian else "<"
-                padded_rows = message.data.view(f"{byte_order}{dtype}").reshape(message.height, -1)
-                yield Frame(time, padded_rows[:, : message.width])
+def _open_with_rosbags(paths: Sequence[Path], stack: ExitStack) -> Any:
+    from rosbags.highlevel import AnyReader
 
+    from ppgeo.datasets.footage.ros.definitions import default_typestore
 
-def _has_all_rows(message: Any) -> bool:
-    """Return whether a raw image message holds exactly the pixel data that it declares, and is not empty."""
-    return bool(message.data.size > 0 and message.data.size == message.height * message.step)
-
-
-class BagCamera(Footage):
-    """One image topic of a bag, raw or compressed."""
-
-    def __init__(self, path: Path, topic: str) -> None:
-        super().__init__(path, f"{path}:{topic}")
-        self.topic = topic
-
-    def files(self) -> Sequence[Path]:
-        """Return the bag file, or the contents of a ROS 2 bag's folder."""
-        return sorted(self.path.iterdir()) if self.path.is_dir() else [self.path]
-
-    def fingerprint(self) -> str:
-        """Return a hash of the bag and the topic, so that two cameras in one bag differ."""
-        return digest((super().fingerprint(), self.topic))
-
-    def read(self, fps: float | None, width: int | None) -> Iterator[Frame]:
-        """Decode the topic's images, timed from the start of the bag and all resized to match the first."""
-        with open_bag(self.path) as reader:
-            frame_seconds = reader.duration / _NANOSECONDS_PER_SECOND / reader.topics[self.topic].msgcount
-            sampler = FrameSampler(fps, frame_seconds)
-            size = None
-            for time, data, message_type in read_messages(reader, self.topic):
-                if not sampler.accept(time):
-                    continue
-                image = self._decode(reader.deserialize(data, message_type))
-                if image is None:
-                    self.damaged += 1
-                    continue
-                if size is None:
-                    size = shrunk_size(image_size(image), width)
-                yield Frame(time, resize(image, size))
-
-    def _decode(self, message: Any) -> Image | None:
-        """Return an image message as RGB, or None if it is damaged."""
-        is_compressed = not hasattr(message, "encoding")
-        if is_compressed:
-            return decode(message.data.tobytes(), name=self.name)
-        check_size((message.height, message.width), self.name)
-        encoding = message.encoding.lower()
-        require(encoding in _CAMERA_ENCODINGS, f"{self.name}: its image encoding {message.encoding} is not supported")
-        channels, conversion = _CAMERA_ENCODINGS[encoding]
-        if not _has_all_rows(message):
-            return None
-        padded_rows = message.data.reshape(message.height, message.step)
-        rows = np.ascontiguousarray(padded_rows[:, : message.width * channels])
-        image = rows.reshape(message.height, message.width, channels)
-        return to_rgb(image) if conversion is None else cv2.cvtColor(image, conversion)
+    return stack.enter_context(AnyReader(paths, default_typestore=default_typestore()))

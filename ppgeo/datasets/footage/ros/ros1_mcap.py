@@ -1,18 +1,12 @@
 """Reads MCAP files that hold ROS 1 messages, which the `rosbags` library does not open."""
 
 from collections.abc import Iterator, Sequence
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from mcap.reader import make_reader
-from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+from rosbags.typesys.msg import normalize_msgtype
 
-
-class Connection(NamedTuple):
-    """A topic with its message type and number of messages, under the names that `rosbags` gives them."""
-
-    topic: str
-    msgtype: str
-    msgcount: int
+from ppgeo.datasets.footage.ros.definitions import Connection, make_typestore
 
 
 def is_ros1_mcap(file: BinaryIO) -> bool:
@@ -31,22 +25,23 @@ class Ros1Mcap:
         self._reader = make_reader(file)
         summary = self._reader.get_summary()
         if summary is None or summary.statistics is None:
-            raise ValueError("it has no index; run `mcap recover` on it")
+            raise ValueError("it has no index")
         self.start_time = summary.statistics.message_start_time
         self.duration = summary.statistics.message_end_time - self.start_time
-        typestore = get_typestore(Stores.EMPTY)
-        self.deserialize = typestore.deserialize_ros1
-        self.topics: dict[str, Connection] = {}
+        self._by_channel: dict[int, Connection] = {}
+        definitions = {}
         for channel in summary.channels.values():
             schema = summary.schemas[channel.schema_id]
-            message_type = schema.name.replace("/", "/msg/")  # rosbags spells all types as ROS 2 does.
-            typestore.register(get_types_from_msg(schema.data.decode(), message_type))
+            message_type = normalize_msgtype(schema.name)
+            definitions[message_type] = schema.data.decode()
             count = summary.statistics.channel_message_counts.get(channel.id, 0)
-            self.topics[channel.topic] = Connection(channel.topic, message_type, count)
-        self.connections = list(self.topics.values())
+            self._by_channel[channel.id] = Connection(channel.topic, message_type, count)
+        self.connections = list(self._by_channel.values())
+        self.typestore = make_typestore(definitions.items())
+        self.deserialize = self.typestore.deserialize_ros1
 
     def messages(self, connections: Sequence[Connection]) -> Iterator[tuple[Connection, int, bytes]]:
         """Yield the connection, the time in nanoseconds and the bytes of each message on `connections`."""
         topics = [connection.topic for connection in connections]
         for _, channel, message in self._reader.iter_messages(topics):
-            yield self.topics[channel.topic], message.log_time, message.data
+            yield self._by_channel[channel.id], message.log_time, message.data
