@@ -71,7 +71,8 @@ class ImageDecoder:
         require(encoding in _PACKED_ENCODINGS, f"{self._name}: its image encoding {message.encoding} is not supported")
         dtype, channels, conversion = _PACKED_ENCODINGS[encoding]
         pixels = _pixels(message, dtype, channels)
-        if pixels is None:
+        splits_a_pair = channels == 2 and message.width % 2  # In YUV 4:2:2, two pixels share their colour.
+        if pixels is None or splits_a_pair:
             return None
         pixels = self._to_8_bits(pixels)
         return pixels if conversion is None else cv2.cvtColor(pixels, conversion)

@@ -31,7 +31,7 @@ def find(search: Search) -> Iterator[Candidate]:
         # A bag is complete in itself, so the files beside a named file are other logs.
         wanted = [file for file in files if file == search.path] if is_one_file else files
         for bag in find_bags(folder, wanted):
-            claimed = files if is_one_file or bag == folder else [bag]
+            claimed = files if bag == folder else [bag]
             yield Candidate(claimed, partial(read_bag, bag, search.columns), has_image_files=False)
 
 
