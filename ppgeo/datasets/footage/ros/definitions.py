@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from rosbags.interfaces.typing import Typesdict
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
@@ -40,7 +41,7 @@ def default_typestore() -> Typestore:
 
 def make_typestore(definitions: Iterable[tuple[str, str]]) -> Typestore:
     """Parse the definitions that a bag carries, each given as a message type and the text of its `.msg` file."""
-    types = {}
+    types: Typesdict = {}
     for message_type, text in definitions:
         types |= get_types_from_msg(text, message_type)
     typestore = get_typestore(Stores.EMPTY)

@@ -121,7 +121,7 @@ def _scan_ros1(stream: BinaryIO, channels: dict[int, _Channel]) -> Iterator[_Rec
 def _scan_mcap(stream: BinaryIO) -> Iterator[_Record]:
     """Yield the ROS messages of an MCAP file."""
     schemas = {}
-    channels = {}
+    channels: dict[int, _Channel] = {}
     for record in _mcap_records(stream):
         match record:
             case mcap_records.Message() if record.channel_id in channels:
