@@ -14,7 +14,16 @@ from ppgeo.core.files import StrPath, existing_path, walk
 from ppgeo.datasets.footage.archives import unpack_if_archive
 from ppgeo.datasets.footage.bag import find_bag_cameras, find_bags
 from ppgeo.datasets.footage.base import Footage
-from ppgeo.datasets.footage.sequence import ImageSequence, frame_times, has_image_suffix, is_depth_map, time_in_name
+from ppgeo.datasets.footage.sequence import (
+    ASSUMED_FPS,
+    ImageSequence,
+    are_camera_times,
+    frame_numbers,
+    frame_times,
+    has_image_suffix,
+    is_depth_map,
+    time_in_name,
+)
 from ppgeo.datasets.footage.video import Video, has_video_suffix
 from ppgeo.datasets.logs.find import candidates
 from ppgeo.datasets.logs.listing import Listing
@@ -141,7 +150,7 @@ def _split_into_series(images: list[Path], named_by_user: bool) -> list[list[Pat
 
 
 def _make_sequence(folder: Path, images: list[Path]) -> ImageSequence:
-    """Time `images` by a timestamp file if there is one, or else by their names, or else at an assumed frame rate."""
+    """Time `images` by a timestamp file if there is one, or else by times or frame numbers in their names."""
     timestamps = [time_in_name(image) for image in images]
     if None not in timestamps:
         images = sorted(images, key=lambda image: time_in_name(image) or 0)
@@ -150,7 +159,9 @@ def _make_sequence(folder: Path, images: list[Path]) -> ImageSequence:
     if table is not None:
         timestamps = [_parse_timestamp(row, table) for row in table.rows()]
     path = folder if len(images) > 1 else images[0]
-    return ImageSequence(path, images, frame_times(timestamps))
+    if are_camera_times(timestamps):
+        return ImageSequence(path, images, frame_times(timestamps))
+    return ImageSequence(path, images, frame_numbers(images) / ASSUMED_FPS, assumed_fps=ASSUMED_FPS)
 
 
 def _find_timestamp_table(folder: Path, image_count: int) -> Table | None:

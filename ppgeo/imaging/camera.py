@@ -4,6 +4,7 @@ In these coordinates the top left corner of the image is (0, 0) and the bottom r
 image leaves its camera unchanged. The camera's x axis points right, y down and z forwards.
 """
 
+import logging
 import math
 from dataclasses import astuple, dataclass
 from typing import Self
@@ -15,8 +16,14 @@ from ppgeo.core.errors import require
 from ppgeo.imaging.arrays import Array, Size
 from ppgeo.imaging.framing import Box, parse_numbers
 
+log = logging.getLogger(__name__)
+
 FIELD_OF_VIEW_DEGREES = (10, 160)
 """The narrowest and the widest plausible horizontal field of view."""
+_MAX_OFF_CENTRE = 0.075
+"""How far from the middle a lens's principal point may lie, as a fraction of the frame's width or height."""
+_MAX_ASPECT_CHANGE = 1.4
+"""Between two sizes of one camera's frames. From 4:3 to 16:9 it is 1.33."""
 
 
 @dataclass(frozen=True)
@@ -115,4 +122,25 @@ def parse_camera(text: str, frame_size: Size, name: str) -> Camera:
         is_plausible,
         f"{name}: --camera {text} is impossible for {width}x{height} frames; give FX,FY,CX,CY in their pixels",
     )
+    _check_centre(camera, f"{name}: --camera {text}", frame_size)
     return camera
+
+
+def _check_centre(camera: Camera, subject: str, frame_size: Size) -> None:
+    """Refuse a camera that was calibrated at another frame size, and warn of one that may have been.
+
+    A principal point lies near the middle of the frames that were calibrated. Resizing them moves it the same way
+    along both axes. Any other offset may be right, as it is for frames that were cropped on one side.
+    """
+    offsets = (camera.cx - 0.5, camera.cy - 0.5)
+    if max(map(abs, offsets)) <= _MAX_OFF_CENTRE:
+        return
+    height, width = frame_size
+    mismatch = (
+        f"{subject} has its centre in the middle of {2 * camera.cx * width - 1:.0f}x{2 * camera.cy * height - 1:.0f} "
+        f"frames, but these are {width}x{height}"
+    )
+    is_off_on_both_axes = min(offsets) > _MAX_OFF_CENTRE or max(offsets) < -_MAX_OFF_CENTRE
+    is_same_shape = 1 / _MAX_ASPECT_CHANGE < camera.cx / camera.cy < _MAX_ASPECT_CHANGE
+    require(not (is_off_on_both_axes and is_same_shape), f"{mismatch}; scale all four numbers to that size")
+    log.warning("%s; unless they were cropped, scale it to that size", mismatch)

@@ -19,7 +19,7 @@ class IngestConfig(Config):
     """Frames to keep per second. Default: chosen for each recording, so that the scene moves enough between frames."""
     camera: NumbersText | None = None
     """FX,FY,CX,CY: the focal lengths and the principal point, in pixels of the uncropped frames.
-    Default: estimated from the footage."""
+    Default: those that the recording states, or else estimated from the footage."""
     topic: str | None = None
     """The camera topic to read from ROS bags. Default: every camera topic."""
     workers: int | None = None

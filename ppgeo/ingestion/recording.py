@@ -14,7 +14,7 @@ import numpy as np
 
 from ppgeo.core import serialization
 from ppgeo.core.files import atomic
-from ppgeo.datasets.analysis.calibration import CALIBRATION_FPS, Calibration, calibrate, working_width
+from ppgeo.datasets.analysis.calibration import CALIBRATION_FPS, Calibration, calibrate, known_camera, working_width
 from ppgeo.datasets.analysis.curation import FrameStatus
 from ppgeo.datasets.analysis.tracks import MAX_TRACKS
 from ppgeo.datasets.footage.base import Footage, Frame
@@ -24,7 +24,7 @@ from ppgeo.datasets.shards.manifest import MASK_NAME, Recording, recording_folde
 from ppgeo.datasets.shards.writer import write_shards
 from ppgeo.imaging import images, signatures
 from ppgeo.imaging.arrays import Array, Image
-from ppgeo.imaging.camera import Camera, parse_camera
+from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.framing import Framing, parse_crop, parse_size
 from ppgeo.ingestion.config import IngestConfig
 from ppgeo.ingestion.series import FrameSeries, track_series
@@ -60,7 +60,7 @@ def ingest_recording(
     """
     size = parse_size(config.size)
     given_crop = parse_crop(config.crop, footage.size, footage.name) if config.crop else None
-    given_camera = parse_camera(config.camera, footage.size, footage.name) if config.camera else None
+    given_camera = known_camera(footage, config.camera)
 
     def decode_frames() -> Iterator[Frame]:
         for frame in footage.frames(_decoding_fps(config.fps), working_width(size, given_crop)):
@@ -78,7 +78,7 @@ def ingest_recording(
 
         gap, series_frames = _choose_series(buffer, calibration, config.fps)
         all_series = [
-            track_series(frames, buffer, track_buffer, crop, camera, travel, mask, on_progress)
+            track_series(frames, buffer, track_buffer, crop, camera, travel, mask, footage.hole_times(), on_progress)
             for frames in series_frames
         ]
         index, kept_frames, tracks_entries = _build_index(all_series, buffer)
@@ -97,7 +97,7 @@ def ingest_recording(
         framing=framing,
         camera=camera,
         travel=travel,
-        focal_source=calibration.focal_source,
+        focal_source="stated" if given_camera and not config.camera else calibration.focal_source,
         gap=gap,
         backwards=calibration.backwards,
         shards=shards,

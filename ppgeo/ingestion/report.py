@@ -20,6 +20,7 @@ STATUS_COLOURS = {
     "kept": "#3a9d5d",
     "parked": "#e8a33d",
     "panning": "#8e6bbf",
+    "zooming": "#3fb8af",
     "handheld": "#d27ab8",
     "reversing": "#4a90d9",
     "blank": "#222",

@@ -5,7 +5,7 @@ neighbours in it is tracked and classified. A span is an unbroken run of frames 
 spans that are long enough for a training clip are kept.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,8 @@ TRACKABLE_INLIERS = 20
 """At a longer gap, it counts as working if the median pair has this many inliers."""
 _MAX_GAPS_IN_A_PAIR = 2.1
 """If two neighbouring frames lie further apart than this many usual gaps, time has jumped."""
+_MAX_GAPS_ACROSS_A_HOLE = 1.4
+"""The same where frames are known to be missing. Elsewhere, uneven sampling alone can double a gap."""
 _PAIRS_PER_BATCH = 64
 _THUMBNAIL_SIZE = (8, 16)
 
@@ -55,6 +57,7 @@ def track_series(
     camera: Camera,
     travel: TravelPoint,
     mask: Image,
+    hole_times: Sequence[float],
     on_progress: Callable[[], None],
 ) -> FrameSeries:
     """Track each of `frames` into the next, and decide which to keep.
@@ -67,6 +70,7 @@ def track_series(
         camera: Of the cropped frames.
         travel: In the cropped frames.
         mask: The ego mask of the cropped frames.
+        hole_times: As `Footage.hole_times` returns them.
         on_progress: Is called before each batch of pairs.
     """
     first_tracks_entry = len(track_buffer)
@@ -82,7 +86,7 @@ def track_series(
             track_buffer.append(pair_tracks.tobytes())
 
     statistics = np.concatenate(batches)
-    spans, statuses = _find_spans(statistics, buffer.times[frames], buffer.blank[frames])
+    spans, statuses = _find_spans(statistics, buffer.times[frames], buffer.blank[frames], hole_times)
     return FrameSeries(frames, statistics, first_tracks_entry, spans, statuses)
 
 
@@ -94,11 +98,13 @@ def _neighbour_similarity(images: list[Image]) -> Array:
     return np.asarray((thumbnails[:-1] * thumbnails[1:]).sum(axis=1))
 
 
-def _find_spans(statistics: Array, times: Array, blank: Array) -> tuple[list[range], Array]:
+def _find_spans(
+    statistics: Array, times: Array, blank: Array, hole_times: Sequence[float]
+) -> tuple[list[range], Array]:
     """Return the spans to keep and each frame's status (N,), from the frames' `times` and whether they are `blank`."""
     if not len(statistics):
         return [], np.where(blank, FrameStatus.BLANK, FrameStatus.SHORT)
-    pair_statuses = _pair_statuses(statistics, times, blank)
+    pair_statuses = _pair_statuses(statistics, times, blank, hole_times)
 
     boundaries = np.flatnonzero(np.diff(pair_statuses == FrameStatus.KEPT, prepend=False, append=False))
     # A run of good pairs has one frame more than it has pairs.
@@ -114,7 +120,7 @@ def _find_spans(statistics: Array, times: Array, blank: Array) -> tuple[list[ran
     return spans, statuses
 
 
-def _pair_statuses(statistics: Array, times: Array, blank: Array) -> Array:
+def _pair_statuses(statistics: Array, times: Array, blank: Array, hole_times: Sequence[float]) -> Array:
     """Return each pair's status (N - 1,) by `classify_pairs`, with cuts added at jumps in time and at blank frames."""
     seconds = np.abs(np.diff(times))
     usual_gap = np.median(seconds)
@@ -125,7 +131,8 @@ def _pair_statuses(statistics: Array, times: Array, blank: Array) -> Array:
         or np.median(statistics["inliers"][~has_blank]) >= TRACKABLE_INLIERS
     )
     statuses = classify_pairs(statistics, bool(trackable))
-    time_jumps = seconds > _MAX_GAPS_IN_A_PAIR * usual_gap
+    has_hole = np.diff(np.searchsorted(hole_times, times)) != 0
+    time_jumps = seconds > np.where(has_hole, _MAX_GAPS_ACROSS_A_HOLE, _MAX_GAPS_IN_A_PAIR) * usual_gap
     statuses[(statuses == FrameStatus.KEPT) & time_jumps] = FrameStatus.CUT
     statuses[has_blank] = FrameStatus.CUT
     return statuses

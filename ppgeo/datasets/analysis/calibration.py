@@ -27,7 +27,7 @@ from ppgeo.datasets.analysis.pair_sampler import MAX_PAIRS, PairSampler, subsamp
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.buffer import FrameBuffer
 from ppgeo.imaging.arrays import Array, Image, Size
-from ppgeo.imaging.camera import Camera
+from ppgeo.imaging.camera import Camera, parse_camera
 from ppgeo.imaging.framing import Box, Framing, crop_around_horizon
 from ppgeo.imaging.images import to_gray
 from ppgeo.imaging.travel_point import TravelPoint
@@ -61,7 +61,7 @@ class Calibration:
     picture: Box
     """The frame without its black bars."""
     camera: Camera
-    """Unless the user gave it, its centre is the point of travel."""
+    """Unless it was given, its centre is the point of travel."""
     travel: TravelPoint
     """Where the vehicle heads on a straight road."""
     mask: Image
@@ -93,6 +93,11 @@ def working_width(size: Size, crop: Box | None = None) -> int:
     return math.ceil(cropped_width / (crop.width if crop else 1))
 
 
+def known_camera(footage: Footage, option: str | None) -> Camera | None:
+    """Return the whole frame's camera from the user's `--camera`, or else from the recording, if either gives it."""
+    return parse_camera(option, footage.size, footage.name) if option else footage.stated_camera()
+
+
 def calibrate_prefix(footage: Footage, picture: Box | None = None, given_camera: Camera | None = None) -> Calibration:
     """Run `calibrate` on the first `PREFIX_SECONDS` of `footage`, for commands that do not ingest it."""
     with FrameBuffer() as buffer:
@@ -106,8 +111,8 @@ def calibrate(buffer: FrameBuffer, picture: Box | None = None, given_camera: Cam
     Args:
         buffer: The recording's frames, about `CALIBRATION_FPS` a second.
         picture: The part of the frames to use. By default, all but their black bars.
-        given_camera: The user's camera, for the whole frame. It is returned in place of an estimate; the point of
-            travel is measured all the same.
+        given_camera: As `known_camera` returns it. It is returned in place of an estimate; the point of travel
+            is measured all the same.
     """
     frames = np.flatnonzero(~buffer.blank)
     if picture is None:

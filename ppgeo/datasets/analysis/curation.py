@@ -1,4 +1,4 @@
-"""Tells driving from parking, panning, shaking and cuts, using the corner tracks of frame pairs.
+"""Tells driving from parking, panning, zooming, shaking and cuts, using the corner tracks of frame pairs.
 
 Depth can only be learnt from parallax, which needs a camera that travels. Each kind of footage leaves its own pattern
 in the tracks:
@@ -7,6 +7,7 @@ in the tracks:
 - Reversing: the same, but they flow inwards.
 - Parked: hardly any track moves.
 - Panning: the tracks move, but a turn on the spot explains them.
+- Zooming: the tracks flow outwards or inwards, but near and far things grow alike.
 - Handheld: the camera rolls back and forth.
 - A cut: few tracks survive, or few agree on one motion.
 
@@ -32,6 +33,10 @@ MAX_WOBBLE_RADIANS = 0.03
 """If the roll typically changes by more than this from one pair to the next, the camera is held in a hand."""
 _MIN_PARALLAX_PER_FLOW = 0.06
 """The parallax must also reach this fraction of the median flow."""
+_MAX_LEFT_BY_ZOOM = 0.25
+"""In a zoom, fitting its factor leaves under this fraction of the flow that a rotation alone leaves."""
+_MAX_LEFT_BY_ZOOM_PIXELS = 1.0
+"""What it leaves is the error of tracking, so it is under this too."""
 _MAX_STILL_WHEN_TRAVELLING = 0.6
 """A fraction of the tracks."""
 _MIN_STILL_WHEN_PARKED = 0.9
@@ -50,6 +55,7 @@ PAIR_STATISTICS = np.dtype(
         ("median_flow", "f4"),  # The median length of the tracks.
         ("still_fraction", "f4"),  # The fraction of the tracks that do not move.
         ("flow_beyond_rotation", "f4"),  # The flow that no turn on the spot accounts for.
+        ("flow_beyond_zoom", "f4"),  # The flow that no turn and zoom together account for.
         ("track_motion", "f4", 5),  # The solved motion, as `PairMotion.guide`.
         ("confidence", "f4"),  # As `PairMotion.confidence`.
         ("similarity", "f4"),  # The correlation of the two frames' thumbnails.
@@ -78,6 +84,8 @@ class FrameStatus(IntEnum):
     """The tracks break off, or time jumps."""
     SHORT = 8
     """The frame shows driving, but too few good frames adjoin it to make a clip."""
+    ZOOMING = 9
+    """The picture grows or shrinks as a whole, with no parallax."""
 
 
 def flow_pixels(tracks: Array, size: Size) -> Array:
@@ -110,17 +118,17 @@ def pair_statistics(tracks: Array, motion: PairMotion, size: Size) -> Array:
     statistics["parallax"] = low_expansion + high_expansion
     statistics["median_flow"] = masked_quantile(flow, found, 0.5)
     statistics["still_fraction"] = (flow < STILL_PIXELS).sum(axis=1) / np.maximum(found.sum(axis=1), 1)
-    statistics["flow_beyond_rotation"] = _flow_beyond_rotation(tracks, inliers, size)
+    statistics["flow_beyond_rotation"], statistics["flow_beyond_zoom"] = _unexplained_flow(tracks, inliers, size)
     statistics["track_motion"] = motion.guide
     statistics["confidence"] = motion.confidence
     return statistics
 
 
-def _flow_beyond_rotation(tracks: Array, inliers: Array, size: Size) -> Array:
-    """Return how much flow (P,) is left after the best pure rotation, through whichever lens fits best.
+def _unexplained_flow(tracks: Array, inliers: Array, size: Size) -> tuple[Array, Array]:
+    """Return how much flow (P,) is left after the best pure rotation, and after the best rotation with a zoom.
 
-    For a given focal length, the flow of a small rotation is linear in its three angles. So each lens takes one
-    least-squares fit, with two equations for each track.
+    For a given focal length, the flow of a small rotation is linear in its three angles, and that of a zoom in its
+    factor. So each lens takes one least-squares fit, with two equations for each track, and the best lens counts.
     """
     pair_count = len(tracks)
     # (P, N, start or end, x or y), from the image's centre, in image widths.
@@ -129,17 +137,22 @@ def _flow_beyond_rotation(tracks: Array, inliers: Array, size: Size) -> Array:
     flow = np.diff(points, axis=2).reshape(pair_count, -1, 1)
     weight = np.repeat(inliers, 2, axis=1)[..., None]
 
-    error_by_lens = []
-    for k in _INVERSE_SQUARED_FOCALS:
-        # The flow that a unit of yaw, of pitch and of roll causes.
-        horizontal = [1 + k * x * x, k * x * y, -y]
-        vertical = [k * x * y, 1 + k * y * y, x]
-        design = np.stack(horizontal + vertical, axis=-1).reshape(pair_count, -1, 3)
+    def error_of_fit(design: Array) -> Array:
         weighted = (design * weight).transpose(0, 2, 1)
-        rotation = np.linalg.solve(weighted @ design + 1e-6 * np.eye(3), weighted @ flow)
-        error = (flow - design @ rotation).reshape(pair_count, -1, 2)
-        error_by_lens.append(masked_quantile(np.linalg.norm(error, axis=-1), inliers, 0.8))
-    return np.asarray(np.min(error_by_lens, axis=0) * size[1])
+        amounts = np.linalg.solve(weighted @ design + 1e-6 * np.eye(design.shape[-1]), weighted @ flow)
+        error = (flow - design @ amounts).reshape(pair_count, -1, 2)
+        return masked_quantile(np.linalg.norm(error, axis=-1), inliers, 0.8) * size[1]
+
+    rotation_errors = []
+    zoom_errors = []
+    for k in _INVERSE_SQUARED_FOCALS:
+        # The flow that a unit of yaw, of pitch, of roll and of zoom causes.
+        horizontal = [1 + k * x * x, k * x * y, -y, x]
+        vertical = [k * x * y, 1 + k * y * y, x, y]
+        design = np.stack(horizontal + vertical, axis=-1).reshape(pair_count, -1, 4)
+        rotation_errors.append(error_of_fit(design[..., :3]))
+        zoom_errors.append(error_of_fit(design))
+    return np.min(rotation_errors, axis=0), np.min(zoom_errors, axis=0)
 
 
 def is_travelling(parallax: Array, median_flow: Array, still_fraction: Array) -> Array:
@@ -156,7 +169,7 @@ def classify_pairs(statistics: Array, trackable: bool) -> Array:
     Args:
         statistics: (P,) records of `PAIR_STATISTICS`, for consecutive pairs.
         trackable: False if the frames lie too far apart for tracking to work. Lost tracks are then normal, so a cut
-            also needs dissimilar frames, and panning, shaking and reversing are not detected.
+            also needs dissimilar frames, and panning, zooming, shaking and reversing are not detected.
 
     Returns:
         (P,) values of `FrameStatus`.
@@ -167,6 +180,8 @@ def classify_pairs(statistics: Array, trackable: bool) -> Array:
     flow_beyond_rotation = _running_median(statistics["flow_beyond_rotation"])
     rotation_fails = flow_beyond_rotation > 0.2 + 0.02 * median_flow
     travelling = is_travelling(parallax, median_flow, still_fraction) & rotation_fails
+    flow_beyond_zoom = _running_median(statistics["flow_beyond_zoom"])
+    zooming = flow_beyond_zoom < np.minimum(_MAX_LEFT_BY_ZOOM * flow_beyond_rotation, _MAX_LEFT_BY_ZOOM_PIXELS)
 
     inliers = statistics["inliers"]
     tracking_failed = (inliers < MIN_INLIERS) | (inliers < _MIN_INLIERS_OF_NEIGHBOURS * _running_median(inliers))
@@ -182,6 +197,7 @@ def classify_pairs(statistics: Array, trackable: bool) -> Array:
         FrameStatus.CUT: tracking_failed & (trackable | dissimilar),
         FrameStatus.PARKED: ~tracking_failed & standing,
         FrameStatus.PANNING: trackable & ~travelling,
+        FrameStatus.ZOOMING: trackable & zooming,
         FrameStatus.HANDHELD: trackable & (wobble > MAX_WOBBLE_RADIANS),
         FrameStatus.REVERSING: trackable & (parallax < 0),
     }

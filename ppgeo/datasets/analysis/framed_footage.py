@@ -12,10 +12,10 @@ from itertools import islice
 import numpy as np
 
 from ppgeo.core.serialization import TensorFile
-from ppgeo.datasets.analysis.calibration import Calibration, calibrate_prefix, working_width
+from ppgeo.datasets.analysis.calibration import Calibration, calibrate_prefix, known_camera, working_width
 from ppgeo.datasets.footage.base import Footage, Frame
 from ppgeo.imaging.arrays import Array, Image, Size
-from ppgeo.imaging.camera import Camera, parse_camera
+from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.framing import Box, Framing, parse_crop
 from ppgeo.imaging.images import resize_mask
 from ppgeo.imaging.signatures import SamplesText
@@ -99,10 +99,11 @@ def frame_footage(
         size: Of the network's input.
         known: The recordings that the model was trained on.
         crop: The user's `--crop`, which takes precedence over any other.
-        camera: The user's `--camera`, which does too.
+        camera: The user's `--camera`, which does too. Without it, a camera that the recording states is used, unless
+            the model was trained on this very recording.
     """
     given_crop = parse_crop(crop, footage.size, footage.name) if isinstance(crop, str) else crop
-    given_camera = parse_camera(camera, footage.size, footage.name) if camera else None
+    given_camera = known_camera(footage, camera)
     calibration = calibrate_prefix(footage, given_crop, given_camera)
     box = calibration.framing(footage.size, size).crop
     frame_camera = calibration.camera
@@ -113,7 +114,7 @@ def frame_footage(
     match = _find_match(known, identifier, footage.size, calibration)
     if match is not None:
         box = match.framing.crop
-        if not given_camera:
+        if not given_camera or (match.id == identifier and not camera):
             frame_camera = match.camera.uncropped(box)
         if not calibration.moving:
             travel = match.travel.uncropped(box)

@@ -13,6 +13,10 @@ from ppgeo.imaging.arrays import Image, Size
 from ppgeo.imaging.camera import Camera
 from ppgeo.imaging.images import image_size
 
+ASSUMED_FPS = 10.0
+"""The frame rate of a recording that states none and has no usable timestamps."""
+MAX_CAMERA_FPS = 250.0
+"""A higher frame rate than this is not believed."""
 # A fingerprint hashes this many blocks of this size, from about this many files, so that it is quick at any size.
 _HASHED_BLOCKS = 8
 _HASHED_BLOCK_BYTES = 1 << 16
@@ -41,6 +45,8 @@ class Footage(ABC):
         self.name = name or str(path)
         self.damaged = 0
         """The number of frames that the latest call of `frames` could not decode."""
+        self.storage: object = None
+        """The temporary folder that holds the files, if they were unpacked. It lasts as long as it is referred to."""
 
     @abstractmethod
     def read(self, fps: float | None, width: int | None) -> Iterator[Frame]:
@@ -72,6 +78,10 @@ class Footage(ABC):
     def assumed_fps(self) -> float | None:
         """Return the frame rate that the frames' times rest on if the recording states none, and otherwise None."""
         return None
+
+    def hole_times(self) -> Sequence[float]:
+        """Return a time inside each hole in the frames' numbering, where frames are known to be missing, in order."""
+        return []
 
     def stated_camera(self) -> Camera | None:
         """Return the intrinsics of the whole frame if the recording states them, as a bag's `CameraInfo` does."""

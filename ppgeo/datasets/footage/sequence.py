@@ -3,20 +3,20 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from ppgeo.core.errors import require
-from ppgeo.datasets.footage.base import Footage, Frame, FrameSampler
+from ppgeo.datasets.footage.base import ASSUMED_FPS as ASSUMED_FPS
+from ppgeo.datasets.footage.base import MAX_CAMERA_FPS, Footage, Frame, FrameSampler
 from ppgeo.imaging.arrays import Array, Image, Size
 from ppgeo.imaging.images import check_size, decode_file, image_size, read_header, resize, shrunk_size
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
-ASSUMED_FPS = 10.0
-"""The frame rate of a sequence that has no usable timestamps."""
-MAX_CAMERA_FPS = 250.0
-"""Timestamps that imply a higher frame rate than this are not believed."""
+_MAX_STEPS_IN_A_HOLE = 10_000
+"""A longer hole in the frames' numbers is shortened to this, so that a stray file's number gives no absurd time."""
 _DATE_IN_NAME = re.compile(r"(20\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)\D?(\d\d)(?:\D?(\d{1,9}))?$")
 """Year, month, day, hour, minute, second and optional decimals, at the end of a name."""
 _UNIX_TIME_IN_NAME = re.compile(r"(?<!\d)([12]\d{9})[._]?(\d{0,9})$")
@@ -42,6 +42,7 @@ class ImageSequence(Footage):
         times: The time of each image in seconds, shape (N,).
         load: Reads one file as RGB, and returns None if it is damaged.
         name: What messages call the recording. By default, its path.
+        assumed_fps: The frame rate that `times` rest on, if they were not recorded.
     """
 
     def __init__(
@@ -51,11 +52,24 @@ class ImageSequence(Footage):
         times: Array,
         load: Callable[[Path], Image | None] = read_image,
         name: str | None = None,
+        assumed_fps: float | None = None,
     ) -> None:
         super().__init__(path, name)
         self.images = images
         self.times = times
         self.load = load
+        self._assumed_fps = assumed_fps
+
+    def assumed_fps(self) -> float | None:
+        """Return the frame rate that `times` rest on, or None if they were recorded."""
+        return self._assumed_fps
+
+    def hole_times(self) -> Sequence[float]:
+        """Return the time of the first missing frame of each hole in the numbering."""
+        if self._assumed_fps is None:
+            return []
+        is_before_hole = np.diff(self.times) * self._assumed_fps > 1.5
+        return list(self.times[:-1][is_before_hole] + 1 / self._assumed_fps)
 
     def files(self) -> Sequence[Path]:
         """Return the image files, in order."""
@@ -109,15 +123,42 @@ def frame_times(timestamps: Sequence[float | None], fps: float = ASSUMED_FPS, nu
         >>> frame_times([None, None, None], fps=20).tolist()
         [0.0, 0.05, 0.1]
     """
-    times = np.array(timestamps, float)
-    steps = np.diff(times)
-    is_plausible = len(steps) > 0 and np.isfinite(times).all() and np.median(steps) >= 1 / MAX_CAMERA_FPS
-    if not is_plausible:
-        frames_from_first = np.arange(len(times)) if numbers is None else numbers - numbers[0]
+    if not are_camera_times(timestamps):
+        frames_from_first = np.arange(len(timestamps)) if numbers is None else numbers - numbers[0]
         return frames_from_first / fps
     # A clock that stalls or is set back still leaves the frames in order.
+    steps = np.diff(np.array(timestamps, float))
     steps = np.where(steps > 0, steps, np.median(steps))
     return np.concatenate([[0.0], np.cumsum(steps)])
+
+
+def are_camera_times(timestamps: Sequence[float | None]) -> bool:
+    """Return whether all `timestamps`, in seconds, are known, and a camera could have produced them."""
+    times = np.array(timestamps, float)
+    return bool(len(times) > 1 and np.isfinite(times).all() and np.median(np.diff(times)) >= 1 / MAX_CAMERA_FPS)
+
+
+def frame_numbers(images: Sequence[Path]) -> Array:
+    """Number N images from 0 by the counter in their names, leaving holes where frames are missing, shape (N,).
+
+    The counter is the first number that differs between the names. It may rise in steps of more than one, as when
+    every fifth frame was saved. If there is no counter that always rises, the images count as consecutive.
+
+    Example:
+        >>> frame_numbers([Path(f"cam2_{number}.jpg") for number in (100, 105, 110, 125, 130)]).tolist()
+        [0, 1, 2, 5, 6]
+    """
+    numbers_by_name = [re.findall(r"[0-9]+", image.stem) for image in images]
+    columns = zip(*numbers_by_name, strict=False)
+    counter = next((column for column in columns if len(set(column)) > 1), ())
+    rises = np.array([int(later) - int(earlier) for earlier, later in pairwise(counter)], float)
+    if not len(rises) or rises.min() <= 0:
+        return np.arange(len(images))
+    # A low quantile, since holes may be common. The smallest rise could be a fluke of a counter of milliseconds.
+    usual_rise = np.quantile(rises, 0.25, method="lower")
+    # Halves are rounded down: a counter that rises by 2 and 3 in turn has no holes.
+    steps = np.ceil(rises / usual_rise - 0.5).clip(1, _MAX_STEPS_IN_A_HOLE)
+    return np.concatenate([[0], np.cumsum(steps)]).astype(int)
 
 
 def time_in_name(path: Path) -> float | None:

@@ -53,7 +53,7 @@ class Recording:
     travel: TravelPoint
     """Where the vehicle heads on a straight road, in the same frames."""
     focal_source: str
-    """Where the focal length comes from: "given", "estimated" or "assumed"."""
+    """Where the focal length comes from: "given", "stated" by the recording, "estimated" or "assumed"."""
     gap: float
     """Seconds between consecutive frames of a clip."""
     backwards: bool
