@@ -19,7 +19,8 @@ class IngestCommand(WritingCommand):
     """Turn footage into training shards, and report what it kept. Run it again to add recordings."""
 
     sources: Positional[list[Path]]
-    """Videos, image folders, bags, driving logs, or folders of them."""
+    """Videos, image folders, bags, driving logs, WebDataset tars of videos, or folders of them.
+    A pattern such as clips-{000..012}.tar names several."""
     out: Path
     """The shards folder."""
     settings: IngestConfig
@@ -34,6 +35,11 @@ class IngestCommand(WritingCommand):
         yield f"{self.out} now holds {count(kept, 'frame')} from {recordings} ({result['recordings_added']} new)."
         if dropped:
             yield f"Dropped {dropped / (kept + dropped):.0%} of the frames: {tally(result['frames_dropped'])}."
+        if result["assumed_fps"]:
+            name, fps = next(iter(result["assumed_fps"].items()))
+            other_count = len(result["assumed_fps"]) - 1
+            others = f" and {count(other_count, 'other recording')}" if other_count else ""
+            yield f"No frame rate is stated by {name}{others}, so {fps:g} fps was assumed."
         if result["skipped"]:
             yield f"Skipped {count(len(result['skipped']), 'source')}, for the reasons above."
         yield f"Open {result['report']} to check the crop and what was dropped."

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ppgeo.core.errors import UserError, require
 from ppgeo.core.files import StrPath, existing_path, walk
-from ppgeo.datasets.footage.archives import unpack_if_archive
+from ppgeo.datasets.footage.archives import TemporaryFolder, dataset_videos, is_archive, is_video_dataset, unpack
 from ppgeo.datasets.footage.bag import find_bag_cameras, find_bags
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.footage.sequence import (
@@ -37,6 +38,36 @@ _KITTI_CAMERAS = ("image_02", "image_2", "image_00", "image_0", "image_03", "ima
 _TIMESTAMP_FILES = ("timestamps.txt", "times.txt")
 
 
+@dataclass(frozen=True)
+class Archive:
+    """A tar or zip file of recordings, not yet unpacked."""
+
+    path: Path
+    topic: str | None
+    """The camera topic to take from the ROS bags in it."""
+    is_dataset: bool
+    """Whether it is a WebDataset of videos."""
+
+    def recordings(self) -> Iterator[Footage | UserError]:
+        """Unpack and yield the recordings, as `find_recordings` does. Their files last as long as they do."""
+        try:
+            yield from dataset_videos(self.path) if self.is_dataset else self._unpack_whole()
+        except UserError as error:
+            yield error
+
+    def _unpack_whole(self) -> Iterator[Footage | UserError]:
+        storage = TemporaryFolder()
+        folder = unpack(self.path, storage)
+        for found in find_recordings(folder, self.topic):
+            # Messages name the archive, since the user never sees the temporary folder.
+            if isinstance(found, UserError):
+                yield UserError(str(found).replace(str(folder), str(self.path)))
+            else:
+                found.name = found.name.replace(str(folder), str(self.path))
+                found.storage = found.storage or storage
+                yield found
+
+
 def find_recordings(
     path: Path, topic: str | None = None, listing: Listing | None = None
 ) -> Iterator[Footage | UserError]:
@@ -48,12 +79,24 @@ def find_recordings(
         listing: A cache of folder contents. Pass the same one for many paths, so that their folder is read once.
 
     Yields:
-        Each recording, and an error for each bag that has none. Errors are yielded so that the search can go on.
+        Each recording, and an error for each bag that has none and each damaged archive. Errors are yielded so that
+        the search can go on.
     """
+    for source in find_sources(path, topic, listing):
+        if isinstance(source, Archive):
+            yield from source.recordings()
+        else:
+            yield source
+
+
+def find_sources(path: Path, topic: str | None, listing: Listing | None) -> Iterator[Footage | Archive | UserError]:
+    """Search like `find_recordings`, but leave archives packed. Of those in a folder, only datasets of videos count."""
     if path.is_file() and has_video_suffix(path):
         yield Video(path)
         return
-    path = unpack_if_archive(path)
+    if is_archive(path):
+        yield Archive(path, topic, is_video_dataset(path))
+        return
     listing = listing or Listing()
 
     # Logs come first, as they know the order and times of their images.
@@ -76,6 +119,8 @@ def find_recordings(
                 yield error
         for file in filter(has_video_suffix, files):
             yield Video(file)
+        for file in filter(is_video_dataset, files):
+            yield Archive(file, topic, is_dataset=True)
         images = list(filter(has_image_suffix, files))
         if images and folder not in log_image_folders:
             yield from _find_sequences(path, folder, images)
@@ -93,10 +138,10 @@ def open_footage(frames: StrPath) -> Footage:
         images = list(filter(has_image_suffix, files))
         if images and not any(map(has_video_suffix, files)):
             return _make_sequence(path, images)
-    found = list(find_recordings(path))
-    require(found, f"{path}: holds no video and no images")
-    require(len(found) == 1, f"{path}: holds {len(found)} recordings; name one of them")
-    (recording,) = found
+    found = find_recordings(path)
+    recording = next(found, UserError(f"{path}: holds no video and no images"))
+    other_count = sum(1 for _ in found)  # Not a list, which would keep a whole dataset unpacked.
+    require(not other_count, f"{path}: holds {1 + other_count} recordings; name one of them")
     if isinstance(recording, UserError):
         raise recording
     return recording

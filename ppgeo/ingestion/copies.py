@@ -4,6 +4,7 @@ Fingerprints only catch identical files. A re-encoded, trimmed or extended copy 
 a few samples of each recording are looked up among the frame signatures of the others (see `imaging.signatures`).
 """
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -16,14 +17,16 @@ from ppgeo.imaging.arrays import Array
 from ppgeo.ingestion.recording import PREVIEW_FRAMES, PREVIEW_NAME, SIGNATURES_NAME, TIMELINE_NAME
 
 _SAMPLES_PER_RECORDING = 16
+_SECONDS_PER_DOUBLED_WIDTH = 0.25
+"""Twice the width counts as this much more length, so that a video wins over a small copy that is a frame longer."""
 
 
 def find_superseded(old: list[Recording], new: list[Recording], folder: Path) -> list[tuple[Recording, Recording]]:
     """Return each recording that should not be in the shards, with the one that takes its place.
 
-    A recording is superseded if a longer one holds its footage, or if it is an earlier version of a source that has
-    been edited in place. A source that keeps its name but shows other footage, as on a reused memory card, is a
-    recording of its own.
+    A recording is superseded if a longer one holds its footage, or one as long with larger frames, or if it is an
+    earlier version of a source that has been edited in place. A source that keeps its name but shows other footage, as
+    on a reused memory card, is a recording of its own.
 
     Args:
         old: The recordings of the manifest, which have been compared with each other before.
@@ -34,14 +37,14 @@ def find_superseded(old: list[Recording], new: list[Recording], folder: Path) ->
         return []
     recordings = old + new
     samples = [_load_samples(recording, folder) for recording in recordings]
-    durations = [_duration(recording, folder) for recording in recordings]
+    lengths = [_duration(recording, folder) + _bonus_for_width(recording) for recording in recordings]
 
     def signatures_of(number: int) -> Array:
         path = recordings[number].file(folder, SIGNATURES_NAME)
         return _load_array(path) if path.exists() else np.empty((0, signatures.SIGNATURE_LENGTH), np.int8)
 
     # From the number of each superseded recording to that of its replacement.
-    replacements = signatures.find_copies(samples, signatures_of, durations, settled=len(old))
+    replacements = signatures.find_copies(samples, signatures_of, lengths, settled=len(old))
 
     # A source was edited in place if it has an old recording's name and some of its footage.
     new_by_name = {
@@ -73,6 +76,11 @@ def _duration(recording: Recording, folder: Path) -> float:
     """Return the seconds from the recording's first frame to its last, kept or not."""
     timeline = _load_array(recording.file(folder, TIMELINE_NAME))
     return float(np.ptp(timeline["time"]))
+
+
+def _bonus_for_width(recording: Recording) -> float:
+    _, width = recording.framing.frame_size
+    return _SECONDS_PER_DOUBLED_WIDTH * math.log2(width)
 
 
 def _load_array(path: Path) -> Array:

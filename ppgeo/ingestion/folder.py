@@ -8,8 +8,10 @@ import logging
 import os
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from ppgeo.core import serialization
@@ -17,18 +19,18 @@ from ppgeo.core.errors import UserError, first_line, require
 from ppgeo.core.outputs.folder import remove_files
 from ppgeo.core.outputs.layouts import SHARDS, recording_files
 from ppgeo.core.progress import counter
+from ppgeo.datasets.discover import Archive
 from ppgeo.datasets.footage.base import Footage
 from ppgeo.datasets.shards.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES, Manifest, Recording, recording_folder
 from ppgeo.imaging.framing import parse_size
 from ppgeo.ingestion.config import IngestConfig
 from ppgeo.ingestion.copies import find_superseded
 from ppgeo.ingestion.recording import DESCRIPTION_NAME, ingest_recording, recording_options
+from ppgeo.ingestion.sources import ALREADY_THERE, Sources, nothing_found
 
 log = logging.getLogger(__name__)
 
 REPORT_NAME = "report.html"
-ALREADY_THERE = "its footage is already there, in"
-"""Part of the message for a source that is skipped as a copy of another."""
 _MAX_DEFAULT_WORKERS = 8
 
 
@@ -46,20 +48,25 @@ class IngestResult:
     """Those that could be read, but have no frame worth keeping."""
     problems: list[str]
     """A line for each source that gave nothing."""
+    assumed_fps: dict[str, float]
+    """By name, the frame rate that was assumed for each recording that was read and states none."""
 
 
-def fill_folder(sources: list[Footage], folder: Path, config: IngestConfig) -> IngestResult:
+def fill_folder(sources: Sources, folder: Path, config: IngestConfig) -> IngestResult:
     """Ingest those of `sources` that the shards `folder` does not hold yet, and update its manifest.
 
     A source that fails does not stop the others; it gets a line in the result's `problems`.
     """
     manifest = _open_manifest(folder, config)
     existing = {recording.id: recording for recording in manifest.recordings}
-    sources_by_id, problems = _identify(sources)
-    _require_same_options(sources_by_id, existing, folder, config)
+    selection = _Selection(existing, folder, config)
+    # A list, so that wrong options are refused before any work. Archives are unpacked only as their turn comes.
+    pending = list(selection.new(sources.footage))
+    pending_in_archives = selection.new(_unpack_in_turn(sources.archives))
+    total = None if sources.archives else len(pending)
+    results, assumed_fps = _ingest_in_parallel(chain(pending, pending_in_archives), total, folder, config)
 
-    pending = {identifier: footage for identifier, footage in sources_by_id.items() if identifier not in existing}
-    results = _ingest_in_parallel(pending, folder, config)
+    problems = sources.problems + selection.problems
     ingested = [result for result in results if isinstance(result, Recording)]
     usable = [recording for recording in ingested if recording.frames_kept]
     unusable = [recording for recording in ingested if not recording.frames_kept]
@@ -81,8 +88,8 @@ def fill_folder(sources: list[Footage], folder: Path, config: IngestConfig) -> I
     if superseded_ids:
         _remove_recordings(folder, superseded_ids)
 
-    already_ingested_count = len(sources_by_id) - len(pending)
-    return IngestResult(manifest, len(added), len(usable) + already_ingested_count, unusable, problems)
+    usable_count = len(usable) + len(selection.seen_ids & existing.keys())
+    return IngestResult(manifest, len(added), usable_count, unusable, problems, assumed_fps)
 
 
 def _open_manifest(folder: Path, config: IngestConfig) -> Manifest:
@@ -100,58 +107,108 @@ def _open_manifest(folder: Path, config: IngestConfig) -> Manifest:
     return manifest
 
 
-def _identify(sources: list[Footage]) -> tuple[dict[str, Footage], list[str]]:
-    """Return the sources by their fingerprints, and a line for each one that cannot be read."""
-    sources_by_id: dict[str, Footage] = {}
-    problems: list[str] = []
-    for footage in sources:
-        try:
+def _unpack_in_turn(archives: list[Archive]) -> Iterator[Footage | UserError]:
+    """Yield the recordings of one archive after another, and an error for each that has none."""
+    for archive in archives:
+        is_empty = True
+        for found in archive.recordings():
+            is_empty = False
+            yield found
+        if is_empty:
+            yield nothing_found(archive.path)
+
+
+class _Selection:
+    """Picks the sources that still have to be ingested, given the `existing` recordings of `folder` by their ids."""
+
+    def __init__(self, existing: dict[str, Recording], folder: Path, config: IngestConfig) -> None:
+        self._existing = existing
+        self._folder = folder
+        self._options = recording_options(config)
+        self.seen_ids: set[str] = set()
+        """The fingerprints of all sources so far."""
+        self.problems: list[str] = []
+        """A line for each source so far that cannot be read."""
+
+    def new(self, sources: Iterable[Footage | UserError]) -> Iterator[tuple[str, Footage]]:
+        """Yield the fingerprint and the footage of each source that is neither in the folder nor seen before."""
+        for source in sources:
+            if isinstance(source, UserError):
+                self.problems.append(str(source))
+                continue
+            try:
+                identifier = source.fingerprint()
+            except OSError as error:
+                self.problems.append(f"{source.name}: {first_line(error)}")
+                continue
             # Copies of one file have the same fingerprint, so they cannot end up on both sides of the split.
-            sources_by_id.setdefault(footage.fingerprint(), footage)
-        except OSError as error:
-            problems.append(f"{footage.name}: {first_line(error)}")
-    return sources_by_id, problems
+            if identifier in self.seen_ids:
+                continue
+            self.seen_ids.add(identifier)
+            if identifier in self._existing:
+                self._require_same_options(self._existing[identifier], source.name)
+            else:
+                yield identifier, source
 
-
-def _require_same_options(
-    sources_by_id: dict[str, Footage], existing: dict[str, Recording], folder: Path, config: IngestConfig
-) -> None:
-    """Refuse a `--crop` or `--camera` that differs from the one with which a source was ingested before."""
-    options = recording_options(config)
-    if not any(options.values()):
-        return
-    for identifier in sources_by_id.keys() & existing.keys():
-        name = sources_by_id[identifier].name
+    def _require_same_options(self, recording: Recording, name: str) -> None:
+        """Refuse a `--crop` or `--camera` that differs from the one with which a source was ingested before."""
         require(
-            existing[identifier].options == options,
-            f"{name}: is already in {folder} with another --crop or --camera; pass --overwrite",
+            not any(self._options.values()) or recording.options == self._options,
+            f"{name}: is already in {self._folder} with another --crop or --camera; pass --overwrite",
         )
 
 
-def _ingest_in_parallel(pending: dict[str, Footage], folder: Path, config: IngestConfig) -> list[Recording | str]:
-    """Ingest the sources of `pending`, which are keyed by id. Return for each its description, or why it failed."""
+def _ingest_in_parallel(
+    pending: Iterable[tuple[str, Footage]], total: int | None, folder: Path, config: IngestConfig
+) -> tuple[list[Recording | str], dict[str, float]]:
+    """Ingest the sources of `pending`, taking the next one only when a worker is free for the one before.
+
+    Args:
+        pending: The id and the footage of each source.
+        total: How many there are, if that is known.
+        folder: The shards folder.
+        config: The user's options.
+
+    Returns:
+        For each source, in order, its description or why it failed; and `IngestResult.assumed_fps`.
+    """
     stop = threading.Event()
+    assumed_fps: dict[str, float] = {}
 
     def on_progress() -> None:
         if stop.is_set():
             raise InterruptedError
         bar.update(0)  # Keeps the bar's clock running.
 
-    def ingest_one(identifier: str) -> Recording | str:
+    def ingest_one(identifier: str, footage: Footage) -> Recording | str:
         try:
             finished = _finished_earlier(folder, identifier, config)
-            return finished or ingest_recording(pending[identifier], identifier, folder, config, on_progress)
+            recording = finished or ingest_recording(footage, identifier, folder, config, on_progress)
+            if fps := footage.assumed_fps():
+                assumed_fps[footage.name] = fps
+            return recording
         except UserError as error:
             return str(error)
         finally:
             bar.update()
 
     workers = config.workers or min(_MAX_DEFAULT_WORKERS, os.cpu_count() or 1)
-    with counter("ingest", total=len(pending), unit="recording") as bar, ThreadPoolExecutor(workers) as pool:
+    jobs: list[Future[Recording | str]] = []
+    running: set[Future[Recording | str]] = set()
+    with counter("ingest", total=total, unit="recording") as bar, ThreadPoolExecutor(workers) as pool:
         try:
-            return list(pool.map(ingest_one, pending))
+            # Not `pool.map`: it would unpack every archive at once or, with a buffer, idle behind one long recording.
+            for identifier, footage in pending:
+                if len(running) == workers:
+                    done, running = wait(running, return_when=FIRST_COMPLETED)
+                    for job in done:
+                        job.result()  # Raises an unexpected error now, not after all other sources.
+                jobs.append(pool.submit(ingest_one, identifier, footage))
+                running.add(jobs[-1])
+            results = [job.result() for job in jobs]
         finally:
             stop.set()  # After Ctrl-C or an error, this ends the threads that are still at work.
+    return results, dict(sorted(assumed_fps.items()))
 
 
 def _finished_earlier(folder: Path, identifier: str, config: IngestConfig) -> Recording | None:

@@ -5,20 +5,18 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ppgeo.core.errors import UserError, require
-from ppgeo.core.files import StrPath, as_paths
+from ppgeo.core.errors import require
+from ppgeo.core.files import StrPath
 from ppgeo.core.options import checked
 from ppgeo.core.outputs.folder import output_folder, remove_files
 from ppgeo.core.outputs.layouts import SHARDS
 from ppgeo.core.serialization import Json
-from ppgeo.datasets.discover import find_recordings
-from ppgeo.datasets.footage.base import Footage
-from ppgeo.datasets.logs.listing import Listing
 from ppgeo.datasets.shards.manifest import Manifest
 from ppgeo.imaging.framing import parse_size
 from ppgeo.ingestion.config import IngestConfig
-from ppgeo.ingestion.folder import ALREADY_THERE, REPORT_NAME, fill_folder
+from ppgeo.ingestion.folder import REPORT_NAME, fill_folder
 from ppgeo.ingestion.report import write_ingest_report
+from ppgeo.ingestion.sources import ALREADY_THERE, collect_sources, expand_patterns
 
 log = logging.getLogger(__name__)
 
@@ -30,23 +28,25 @@ def ingest(
     """Find the clean driving in unlabelled footage, and store it as shards for pretraining.
 
     Args:
-        sources: Videos, image folders, ROS bags or driving logs, or folders to search for them.
+        sources: Videos, image folders, ROS bags, driving logs or WebDataset tars of videos, or folders to search for
+            them. A brace pattern, such as `clips-{000..012}.tar`, names several.
         out: The shards folder. If it exists, the recordings that it does not hold yet are added to it.
         config: The frame size, the crop and the other options.
         overwrite: Whether to replace the folder's shards. The old ones are removed only once the new ones are made.
 
     Returns:
         The paths of the folder (`out`) and of its `report`; the counts `recordings`, `recordings_added` and
-        `frames_kept`; `frames_dropped` by reason; and in `skipped`, a line for each source that gave nothing.
+        `frames_kept`; `frames_dropped` by reason; in `skipped`, a line for each source that gave nothing; and in
+        `assumed_fps`, by name, the frame rate that was assumed for each newly read recording that states none.
     """
     folder = Path(out)
-    paths = as_paths(sources)
+    paths = expand_patterns(sources)
     parse_size(config.size)  # Refuses a bad size before anything is written.
     with output_folder(folder, SHARDS, paths, overwrite, (config, paths)) as work_folder:
-        footage, problems = _find_footage(paths, config)
-        require(footage, _summarise(problems))
-        result = fill_folder(footage, work_folder, config)
-        problems += result.problems
+        found = collect_sources(paths, config.topic)
+        require(found.footage or found.archives, _summarise(found.problems))
+        result = fill_folder(found, work_folder, config)
+        problems = result.problems
         manifest = result.manifest
 
         is_replacing = work_folder != folder
@@ -72,21 +72,8 @@ def ingest(
         "frames_kept": sum(recording.frames_kept for recording in manifest.recordings),
         "frames_dropped": dict(dropped),
         "skipped": problems,
+        "assumed_fps": result.assumed_fps,
     }
-
-
-def _find_footage(paths: Sequence[Path], config: IngestConfig) -> tuple[list[Footage], list[str]]:
-    """Return the recordings in `paths`, and a line for each source that has none."""
-    footage: list[Footage] = []
-    problems: list[str] = []
-    listing = Listing()
-    for path in paths:
-        found = list(find_recordings(path, config.topic, listing))
-        if not found:
-            problems.append(f"{path}: holds no videos and no image sequences")
-        footage += [item for item in found if isinstance(item, Footage)]
-        problems += [str(item) for item in found if isinstance(item, UserError)]
-    return footage, problems
 
 
 def _lost_by_replacing(folder: Path, replacement: Manifest, problems: Sequence[str]) -> str | None:

@@ -37,6 +37,7 @@ _MAX_LEFT_BY_ZOOM = 0.25
 """In a zoom, fitting its factor leaves under this fraction of the flow that a rotation alone leaves."""
 _MAX_LEFT_BY_ZOOM_PIXELS = 1.0
 """What it leaves is the error of tracking, so it is under this too."""
+_ZOOM_WINDOW_PAIRS = 15
 _MAX_STILL_WHEN_TRAVELLING = 0.6
 """A fraction of the tracks."""
 _MIN_STILL_WHEN_PARKED = 0.9
@@ -180,8 +181,6 @@ def classify_pairs(statistics: Array, trackable: bool) -> Array:
     flow_beyond_rotation = _running_median(statistics["flow_beyond_rotation"])
     rotation_fails = flow_beyond_rotation > 0.2 + 0.02 * median_flow
     travelling = is_travelling(parallax, median_flow, still_fraction) & rotation_fails
-    flow_beyond_zoom = _running_median(statistics["flow_beyond_zoom"])
-    zooming = flow_beyond_zoom < np.minimum(_MAX_LEFT_BY_ZOOM * flow_beyond_rotation, _MAX_LEFT_BY_ZOOM_PIXELS)
 
     inliers = statistics["inliers"]
     tracking_failed = (inliers < MIN_INLIERS) | (inliers < _MIN_INLIERS_OF_NEIGHBOURS * _running_median(inliers))
@@ -197,13 +196,27 @@ def classify_pairs(statistics: Array, trackable: bool) -> Array:
         FrameStatus.CUT: tracking_failed & (trackable | dissimilar),
         FrameStatus.PARKED: ~tracking_failed & standing,
         FrameStatus.PANNING: trackable & ~travelling,
-        FrameStatus.ZOOMING: trackable & zooming,
+        FrameStatus.ZOOMING: trackable & _is_zooming(statistics, travelling),
         FrameStatus.HANDHELD: trackable & (wobble > MAX_WOBBLE_RADIANS),
         FrameStatus.REVERSING: trackable & (parallax < 0),
     }
     return np.select(list(rules.values()), [int(status) for status in rules], int(FrameStatus.KEPT))
 
 
+def _is_zooming(statistics: Array, travelling: Array) -> Array:
+    """Return whether (P,) a zoom explains most of the nearby pairs that seem to be `travelling` (P,).
+
+    It takes many pairs to tell, since driving towards a distant scene can look like a zoom for a moment.
+    """
+    limit = np.minimum(_MAX_LEFT_BY_ZOOM * statistics["flow_beyond_rotation"], _MAX_LEFT_BY_ZOOM_PIXELS)
+    votes = np.where(statistics["flow_beyond_zoom"] < limit, 1, -1) * travelling
+    return np.asarray(_windows(votes, _ZOOM_WINDOW_PAIRS).sum(axis=1) > 0)
+
+
 def _running_median(values: Array, window: int = 5) -> Array:
-    padded = np.pad(values, window // 2, mode="symmetric")
-    return np.asarray(np.median(sliding_window_view(padded, window), axis=1))
+    return np.asarray(np.median(_windows(values, window), axis=1))
+
+
+def _windows(values: Array, window: int) -> Array:
+    """Return the `window` values around each of `values` (P,), mirrored at the ends, shape (P, window)."""
+    return sliding_window_view(np.pad(values, window // 2, mode="symmetric"), window)

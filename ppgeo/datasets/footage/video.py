@@ -126,7 +126,7 @@ class Video(Footage):
                 continue
             for frame in frames:
                 if ignore_timestamps or frame.pts is None or stream.time_base is None:
-                    time += frame_seconds
+                    time = round(time + frame_seconds, 9)  # So that rounding errors do not add up.
                 else:
                     timestamp = float(frame.pts * stream.time_base)
                     if origin is None or timestamp - origin < time - MAX_CLOCK_JUMP_SECONDS:
