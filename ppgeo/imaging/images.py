@@ -119,7 +119,7 @@ def decode(data: bytes, gray: bool = False, name: str = "an image") -> Image | N
     Returns:
         The image, or None if `data` is not one.
     """
-    return _decode(io.BytesIO(data), cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR_RGB, name)
+    return decode_stream(io.BytesIO(data), cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR_RGB, name)
 
 
 def decode_file(path: Path, mode: int = cv2.IMREAD_COLOR_RGB) -> Image | None:
@@ -130,11 +130,11 @@ def decode_file(path: Path, mode: int = cv2.IMREAD_COLOR_RGB) -> Image | None:
     if not path.is_file():
         return None
     with path.open("rb") as stream:
-        return _decode(stream, mode, str(path))
+        return decode_stream(stream, mode, str(path))
 
 
-def _decode(stream: BinaryIO, mode: int, name: str) -> Image | None:
-    """Check the size in the header, and only then decode the pixels."""
+def decode_stream(stream: BinaryIO, mode: int, name: str) -> Image | None:
+    """Decode an image file in one of OpenCV's `IMREAD_*` modes, once the size in its header has been checked."""
     header = read_header(stream)
     if header is None:
         return None

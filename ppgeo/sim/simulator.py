@@ -43,7 +43,7 @@ def quantise_depth(metres: Array) -> Array:
         >>> quantise_depth(np.array([1.5, 1000.0])).tolist()
         [384, 0]
     """
-    return np.where(metres < _MAX_RECORDED_METRES, metres * DEPTH_SCALE + 0.5, 0).astype(np.uint16)
+    return np.asarray(np.where(metres < _MAX_RECORDED_METRES, metres * DEPTH_SCALE + 0.5, 0), np.uint16)
 
 
 class Simulator(gymnasium.Wrapper[Image, Array, Image, Array]):

@@ -168,7 +168,7 @@ def _colour_layers(segments: _Segments, is_located: Array, map_metres: float) ->
 
     def cell_total(values: Array) -> Array:
         """Return, for each shown segment, the sum of `values` over all segments in its cell."""
-        return np.bincount(cell_indices, values)[cell_indices[is_shown]]
+        return np.asarray(np.bincount(cell_indices, values)[cell_indices[is_shown]])
 
     seconds = np.maximum(cell_total(segments.seconds), 1e-9)
     metres = cell_total(segments.metres)

@@ -142,7 +142,7 @@ def _correlations(yaw: Array, steering: Array) -> Array:
     both_vary = (yaw_variance > 1e-4 * count * yaw_squares) & (steering_variance > 1e-4 * count * steering_squares)
     is_valid = both_vary & (count >= max(MIN_SAMPLES, _MIN_OVERLAP * count.max()))
     scale = np.sqrt(np.where(is_valid, yaw_variance * steering_variance, 1))
-    return np.where(is_valid, covariance / scale, 0).clip(-1, 1)
+    return np.asarray(np.where(is_valid, covariance / scale, 0).clip(-1, 1))
 
 
 def count_turns(steering: Array) -> int:

@@ -169,7 +169,7 @@ def _open_region_around(point: tuple[float, float], walls: Array) -> Array:
     row, column = np.clip((point[1] * height, point[0] * width), 0, (height - 1, width - 1))
     label = labels[int(row), int(column)]
     if label == 0:  # The label of the walls.
-        areas = np.bincount(labels.ravel(), minlength=count)
+        areas = np.bincount(labels.ravel().astype(int), minlength=count)
         areas[0] = 0
         label = areas.argmax()
     return np.asarray(labels == label)
@@ -178,8 +178,8 @@ def _open_region_around(point: tuple[float, float], walls: Array) -> Array:
 def _find_overlays(certain: Array, likely: Array) -> Array:
     """Return boxes (H, W) around text and logos: groups of `likely` fixed edges with enough `certain` ones."""
     count, labels, boxes, _ = cv2.connectedComponentsWithStats(_dilate(likely, 3, 9).astype(np.uint8))
-    certain_pixels = np.bincount(labels[certain], minlength=count)
-    likely_pixels = np.bincount(labels[likely], minlength=count)
+    certain_pixels = np.bincount(labels[certain].astype(int), minlength=count)
+    likely_pixels = np.bincount(labels[likely].astype(int), minlength=count)
     fixed = np.zeros_like(certain)
     for label in range(1, count):
         left, top, width, height, area = boxes[label]

@@ -102,4 +102,4 @@ def subsample(items: Array, count: int) -> Array:
         array([0, 3, 6, 9])
     """
     positions = np.linspace(0, len(items) - 1, min(count, len(items)))
-    return np.take(items, positions.round().astype(int))
+    return np.asarray(np.take(items, positions.round().astype(int)))

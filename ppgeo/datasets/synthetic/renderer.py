@@ -252,7 +252,7 @@ def _sample(texture: Image, x: Array, y: Array) -> Image:
 
 
 def _billboard_texture(random: np.random.Generator, grain: int) -> Image:
-    colour = tuple(random.integers(50, 200, 3))
+    colour = tuple(random.integers(50, 200, 3).tolist())
     return _noise_texture(random, (_BILLBOARD_TEXELS, _BILLBOARD_TEXELS), colour, contrast=40, grain=grain)
 
 

@@ -190,8 +190,8 @@ class _Decoder:
         self.alignment.append(alignment.describe(drive))
         drive = alignment.apply(drive)
         if self.with_sides:
-            for side, camera in drive.sides.items():
-                decoded[SIDES[side]] = self._write_frames(drive, camera, framing, on_frame)
+            for side_name, camera in drive.sides.items():
+                decoded[SIDES[side_name]] = self._write_frames(drive, camera, framing, on_frame)
 
         skipped = Counter(drive.skipped)
         for side, (times, skipped_frames) in decoded.items():

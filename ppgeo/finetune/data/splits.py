@@ -61,7 +61,7 @@ def _drives_to_hold_out(drive: Array) -> list[int]:
         has_room = held_out_rows + row_count <= MAX_HELD_OUT_FRACTION * len(drive)
         if needs_more and has_room:
             held_out.append(int(number))
-            held_out_rows += row_count
+            held_out_rows += int(row_count)
     return held_out
 
 

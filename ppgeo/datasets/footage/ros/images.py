@@ -9,7 +9,7 @@ import numpy as np
 
 from ppgeo.core.errors import require
 from ppgeo.imaging.arrays import Array, Image
-from ppgeo.imaging.images import check_size, decode, read_header
+from ppgeo.imaging.images import check_size, decode, decode_stream
 
 # The names differ because OpenCV names a Bayer pattern by its second row.
 _BAYER_CONVERSIONS = {
@@ -82,7 +82,7 @@ class ImageDecoder:
         encoding = message.format.lower().partition(";")[0].strip()
         data = message.data.tobytes()
         if encoding.endswith("16"):
-            image = _decode_file(data, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH, self._name)
+            image = decode_stream(io.BytesIO(data), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH, self._name)
         else:
             image = decode(data, name=self._name)
         if image is None:
@@ -127,7 +127,8 @@ def _decode_compressed_depth(message: Any, name: str) -> Array | None:
     require("rvl" not in image_format, not_a_depth)
     data = message.data.tobytes()
     has_header = "compresseddepth" in image_format and not data.startswith(_PNG_MAGIC)
-    depth = _decode_file(data[_DEPTH_HEADER.size :] if has_header else data, cv2.IMREAD_UNCHANGED, name)
+    png = data[_DEPTH_HEADER.size :] if has_header else data
+    depth = decode_stream(io.BytesIO(png), cv2.IMREAD_UNCHANGED, name)
     if depth is None:
         return None
     require(depth.ndim == 2 and depth.dtype != np.uint8, not_a_depth)
@@ -137,15 +138,6 @@ def _decode_compressed_depth(message: Any, name: str) -> Array | None:
     inverse_depth = depth.astype(np.float32) - offset
     has_reading = (depth > 0) & (inverse_depth > 0)
     return np.asarray(np.divide(scale, inverse_depth, out=np.zeros_like(inverse_depth), where=has_reading))
-
-
-def _decode_file(data: bytes, mode: int, name: str) -> Array | None:
-    """Decode the bytes of an image file in one of OpenCV's `IMREAD_*` modes, if its size is within the limit."""
-    header = read_header(io.BytesIO(data))
-    if header is None:
-        return None
-    check_size((header.height, header.width), name)
-    return cv2.imdecode(np.frombuffer(data, np.uint8), mode)
 
 
 def _pixels(message: Any, dtype: str, channels: int) -> Array | None:
