@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from ppgeo.core.errors import UserError, require
 from ppgeo.core.files import StrPath, as_paths, existing_path
@@ -57,7 +57,7 @@ def _expand(pattern: Path) -> Iterator[Path]:
     )
     try:
         yield from map(existing_path, braceexpand(str(pattern), escape=False))
-    except UnbalancedBracesError as error:
+    except ValueError as error:
         raise UserError(f"{pattern}: no such file or folder, and its braces do not match") from error
 
 
