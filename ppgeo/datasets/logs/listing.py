@@ -6,6 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 from ppgeo.core.files import visible
 from ppgeo.datasets.footage.sequence import has_image_suffix
+from ppgeo.datasets.logs.pairing import pair_by_similar_names
 
 _MAX_FILE_NAME_LENGTH = 255
 
@@ -16,16 +17,26 @@ class Listing:
     def __init__(self) -> None:
         self._files_by_stem: dict[Path, dict[str, list[Path]]] = {}
         self._images_by_name: dict[Path, dict[str, Path | None]] = {}
+        self._partners: dict[Path, dict[Path, list[Path]]] = {}
 
     def same_stem(self, file: Path) -> list[Path]:
         """Return `file` and the files beside it that differ only in their suffix."""
+        return self._by_stem(file.parent).get(file.stem, [])
+
+    def partners(self, file: Path) -> list[Path]:
+        """Return the video that a table may describe, or the tables that may describe a video, under another name."""
         folder = file.parent
+        if folder not in self._partners:
+            self._partners[folder] = pair_by_similar_names(self._by_stem(folder).values())
+        return self._partners[folder].get(file, [])
+
+    def _by_stem(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self._files_by_stem:
             by_stem = defaultdict(list)
             for entry in visible(folder.iterdir()):
                 by_stem[entry.stem].append(entry)
             self._files_by_stem[folder] = by_stem
-        return self._files_by_stem[folder].get(file.stem, [])
+        return self._files_by_stem[folder]
 
     def find_image(self, folder: Path, cell: str) -> Path | None:
         """Return the image that a log refers to, or None if there is no such image.

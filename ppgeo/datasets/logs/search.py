@@ -17,7 +17,8 @@ class Search:
     """The file or folder that the user named."""
     folders: dict[Path, list[Path]]
     """Each folder at or under `path`, with those of its files that no earlier format has claimed. If `path` is a file,
-    this holds only its folder, with the files that differ from it in no more than their suffix."""
+    this holds only its folder, with the files that differ from it in no more than their suffix, and for a
+    video the tables of a similar name."""
     columns: Mapping[str, str]
     """The user's column or topic name for some roles."""
     listing: Listing

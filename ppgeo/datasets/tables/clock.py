@@ -9,6 +9,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 
 import numpy as np
 from dateutil import parser as date_parser
@@ -21,6 +22,9 @@ UNSTATED_UNITS = (1.0, 1e-3, 1e-6, 1e-9)
 """The units that loggers count in without saying so, in seconds."""
 _DURATION = re.compile(r"(?:(\d+):)?(\d+):(\d+(?:[.,]\d+)?)")
 """Optional hours, then minutes and seconds."""
+_FRACTION = re.compile(r"(?:(:\d\d?:\d\d?:)|\d[.,])(\d{1,9})$")
+"""The digits after the whole seconds. The first group is set if they follow a colon, as in 17:09:45:62."""
+_MAX_TIMECODE_FPS = 60
 _UNIX_SECONDS = (9e8, 5e9)
 """The years 1998 to 2128, in seconds since 1970."""
 _SERIAL_DAYS = (30_000, 75_000)
@@ -46,12 +50,38 @@ def read_clock(sheet: Sheet) -> Clock:
     ticks = sheet.numbers("time")
     is_text = np.isfinite(ticks).sum() <= len(ticks) / 2
     if is_text:
-        return _clock_from_seconds(_parse_text_times(sheet))
+        seconds = _correct_fractions(_parse_text_times(sheet), sheet)
+        return _clock_from_seconds(_unwrap_short_clock(seconds))
+    ticks = _correct_fractions(ticks, sheet)
     unit = sheet.unit("time", TIME)
     if unit == PACKED or (unit is None and _is_hhmmss(ticks)):
         return _clock_from_seconds(_hhmmss_to_seconds(ticks))
     step = _median_step(ticks)
-    return Clock(ticks, unit or _unit_if_dates(ticks, step), step)
+    unit = unit or _unit_if_dates(ticks, step)
+    if unit:
+        _unwrap_midnight(ticks, unit)
+    elif step < 2 and np.nanmax(ticks) < SECONDS_PER_DAY:  # With longer steps, these may be 86 s of milliseconds.
+        _unwrap_midnight(ticks, unit=1.0)
+    elif step < 2000 and ticks[0] > np.nanmax(ticks) / 2:
+        _unwrap_midnight(ticks, unit=1e-3)
+    return Clock(ticks, unit, step)
+
+
+def to_seconds(clock: Clock, video_seconds: float | None = None) -> Array:
+    """Return the times of a driving log in seconds, shape (N,).
+
+    Args:
+        clock: The time column. If its unit is unknown, the largest that puts the rows under 2 s apart is taken.
+        video_seconds: The length of the video that the log belongs to, if there is one.
+    """
+    if clock.unit:
+        return clock.ticks * clock.unit
+    # Steps of one may be seconds or milliseconds; only then does the video's length decide.
+    total_ticks = clock.step * np.isfinite(clock.ticks).sum()
+    is_too_long_for_seconds = video_seconds and total_ticks > 30 * video_seconds
+    max_step_seconds = 1 if is_too_long_for_seconds else 2
+    plausible_units = (unit for unit in UNSTATED_UNITS if clock.step * unit < max_step_seconds)
+    return clock.ticks * next(plausible_units, 1.0)
 
 
 def parse_time(cell: str, day_first: bool = False) -> float:
@@ -77,7 +107,7 @@ def parse_time(cell: str, day_first: bool = False) -> float:
     with suppress(ValueError):  # Tried first, because it is fifty times as fast as dateutil.
         return datetime.fromisoformat(cell).replace(tzinfo=UTC).timestamp()
     # Some loggers put a colon or a comma before the decimals of a second.
-    text = re.sub(r"(:\d\d:\d\d)[:,](\d+)", r"\1.\2", cell)
+    text = re.sub(r"(:\d\d?:\d\d?)[:,](\d+)", r"\1.\2", cell)
     try:
         parsed = date_parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True, dayfirst=day_first)
     except ValueError, OverflowError:
@@ -95,16 +125,65 @@ def _parse_text_times(sheet: Sheet) -> Array:
     return min(month_first, day_first, key=lambda seconds: np.nanmax(seconds) - np.nanmin(seconds))
 
 
+def _correct_fractions(seconds: Array, sheet: Sheet) -> Array:
+    """Correct the times in which the digits after the whole seconds are a count, and not decimals.
+
+    Some loggers write milliseconds without leading zeros, so that 62 means 0.062. After a colon that is the usual
+    meaning. After a point it is believed only if it puts the rows in order. A video's timecode counts frames there.
+
+    Args:
+        seconds: The time column, with those digits read as decimals, shape (N,).
+        sheet: The table that it was read from.
+    """
+    follows_colon = any(match and match[1] for match in map(_FRACTION.search, islice(sheet.cells("time"), 10)))
+    backward_steps = _count_backward_steps(seconds)
+    if not (follows_colon or backward_steps):
+        return seconds
+    fractions = (match[2] if match else "" for match in map(_FRACTION.search, sheet.cells("time")))
+    counts, widths = np.fromiter(((int(text or 0), len(text)) for text in fractions), np.dtype((np.int32, 2))).T
+    whole_seconds = seconds - counts / 10.0**widths
+    if follows_colon and counts.max() < _MAX_TIMECODE_FPS and np.median(np.diff(counts)) == 1:
+        passes_second = (np.diff(counts) < 0).any()
+        return np.asarray(whole_seconds + counts / (counts.max() + 1)) if passes_second else seconds
+    if widths.max() < 3:
+        return seconds
+    padded = np.asarray(whole_seconds + counts / 10.0 ** widths.max())
+    puts_in_order = _count_backward_steps(padded) < backward_steps / 4
+    return padded if follows_colon or puts_in_order else seconds
+
+
+def _count_backward_steps(times: Array) -> int:
+    return int((np.diff(times) < 0).sum())
+
+
 def _clock_from_seconds(seconds: Array) -> Clock:
     """Make a clock that keeps counting where a time without a date passes midnight. Modifies `seconds`."""
-    known = np.isfinite(seconds)
-    steps = np.diff(seconds[known])
-    step_sizes = np.abs(steps)
-    passes_midnight = (step_sizes > SECONDS_PER_DAY - SECONDS_PER_HOUR) & (step_sizes < SECONDS_PER_DAY)
-    if passes_midnight.any() and np.ptp(seconds[known]) < SECONDS_PER_DAY:
-        days_jumped = np.append(0, np.cumsum(np.sign(steps) * passes_midnight))
-        seconds[known] -= SECONDS_PER_DAY * days_jumped
+    _unwrap_midnight(seconds, unit=1.0)
     return Clock(seconds, unit=1.0, step=_median_step(seconds))
+
+
+def _unwrap_midnight(ticks: Array, unit: float) -> None:
+    """Make times of day, in ticks of `unit` seconds, keep counting past midnight. Modifies `ticks`."""
+    _unwrap(ticks, period=SECONDS_PER_DAY / unit, max_step=SECONDS_PER_HOUR / unit)
+
+
+def _unwrap_short_clock(seconds: Array) -> Array:
+    """Keep counting where 12:59:59 is followed by 01:00:00, or a spreadsheet's 59:59.9 by 00:00.0."""
+    # A clock that starts near zero is a stopwatch, which is set back for a new lap.
+    if len(seconds) and seconds[0] > 60:
+        for period in (SECONDS_PER_DAY / 2, SECONDS_PER_HOUR):
+            _unwrap(seconds, period, max_step=10)
+    return seconds
+
+
+def _unwrap(ticks: Array, period: float, max_step: float) -> None:
+    """Undo, in place, each jump by a whole `period` between two rows that are under `max_step` apart without it."""
+    known = np.isfinite(ticks)
+    steps = np.diff(ticks[known])
+    step_sizes = np.abs(steps)
+    wraps = (step_sizes > period - max_step) & (step_sizes < period)
+    if wraps.any() and np.ptp(ticks[known]) < period:
+        ticks[known] -= period * np.append(0, np.cumsum(np.sign(steps) * wraps))
 
 
 def is_out_of_order(times: Array) -> bool:

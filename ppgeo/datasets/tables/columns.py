@@ -29,7 +29,7 @@ ALIASES: Aliases = {
     "speed": ("speed", "velocity", "vehiclespeed", "vel", "linearx"),
     "throttle": ("throttle", "userthrottle", "gas", "accelerator"),
     "brake": ("brake", "braking"),
-    "time": ("time", "timestamp", "t", "seconds", "stamp", "datetime", "elapsed", "elapsedtime"),
+    "time": ("time", "timestamp", "t", "seconds", "stamp", "datetime", "elapsed", "elapsedtime", "ts"),
     "image": (
         "image",
         "center",
@@ -45,13 +45,23 @@ ALIASES: Aliases = {
         "path",
         "camimagearray",
     ),
-    "frame": ("frame", "frameid", "frameindex", "framenumber", "imageid"),
+    "frame": ("frame", "frameid", "frameindex", "framenumber", "imageid", "frameidx", "framenum", "frameno"),
     "depth": ("depth", "depthimage", "depthpath", "depthfile"),
     "positive": ("positive", "positivesteering"),
     "left": ("left",),
     "right": ("right",),
 }
 """The roles in a driving log. "left" and "right" are side cameras; "positive" is the side of positive steering."""
+_WHEEL_HEADINGS = (
+    "{side}wheel {side}wheelspeed {side}wheelvel {side}wheelvelocity wheel{side} wheelspeed{side} {side}speed "
+    "speed{side} {side}vel vel{side} {side}velocity velocity{side} v{side} {side}motor motor{side} {side}motorspeed "
+    "{side}ctrl {side}cmd cmd{side} {side}pwm pwm{side} {side}rpm rpm{side} v{side[0]} {side}"
+)
+WHEEL_ALIASES: Aliases = {
+    f"{side}_wheel": tuple(_WHEEL_HEADINGS.format(side=side).split()) for side in ("left", "right")
+}
+"""The roles that take the place of the steering, in the log of a vehicle that steers by the speeds of its wheels."""
+_LOG_ALIASES = {**ALIASES, **WHEEL_ALIASES}
 OUTPUTS = ("steering", "speed", "throttle", "brake")
 """The roles that a policy can learn to predict."""
 STATE_PREFIX = "state:"
@@ -61,7 +71,7 @@ _UNIT_SUFFIX = re.compile(rf"\s*[(\[].*[)\]]$|[\s_]+({_UNIT_NAMES})$")
 """The end of a heading that states a unit: anything in brackets, or a common unit after a space or an underscore."""
 
 
-def parse_columns(entries: Sequence[str], aliases: Aliases = ALIASES) -> dict[str, str]:
+def parse_columns(entries: Sequence[str], aliases: Aliases = _LOG_ALIASES) -> dict[str, str]:
     """Parse the `ROLE=NAME` entries of `--columns` into a heading for each role. The roles must be in `aliases`.
 
     Example:

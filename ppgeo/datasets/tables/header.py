@@ -37,6 +37,12 @@ class Sheet:
     """The column number of each role that the table has."""
     skipped: Counter[str]
     """The number of rows left out, by cause."""
+    skipped_rows: list[int]
+    """The position of each of those rows under the header, from 0."""
+
+    def row_numbers(self) -> Array:
+        """Return the position of each row under the header, from 0 and counting the skipped rows, shape (length,)."""
+        return np.delete(np.arange(self.length + len(self.skipped_rows)), self.skipped_rows)
 
     def cells(self, role: str) -> Iterator[str]:
         """Iterate over the text of a column. If no column has this role, every cell is empty."""
@@ -107,6 +113,7 @@ def _parse_units_row(row: list[str], roles: Mapping[str, int]) -> list[tuple[int
     units = {
         role: row[column].strip("()[]") for role, column in roles.items() if role in UNITS_BY_ROLE and column < len(row)
     }
+    units = {role: unit.replace("\N{DEGREE SIGN}", "deg") for role, unit in units.items()}
     if not any(plain(unit) in UNITS_BY_ROLE[role].sizes for role, unit in units.items()):
         return []
     return [(roles[role], unit) for role, unit in units.items() if plain(unit)]
@@ -145,22 +152,32 @@ def make_sheet(
     blocks: dict[str, list[str]] = {role: [] for role in roles}
     remaining = iter(rows)
     total_rows = 0
-    kept_rows = 0
+    skipped_rows: list[int] = []
+    widest_row = 0
     while block := list(islice(remaining, _ROWS_PER_BLOCK)):
         # Cells beyond the header mean that the row was split in the wrong places.
         well_formed = [row for row in block if not any(row[len(header) :])]
+        if len(well_formed) < len(block):
+            skipped_rows += [number for number, row in enumerate(block, total_rows) if any(row[len(header) :])]
         total_rows += len(block)
-        kept_rows += len(well_formed)
         if not well_formed:
             continue
+        widest_row = max(widest_row, *map(len, well_formed))
         for role, column in roles.items():
             cells = [row[column] if column < len(row) else "" for row in well_formed]
             blocks[role].append("\n".join(cells))
+    kept_rows = total_rows - len(skipped_rows)
     column_count = max(column for column, heading in enumerate(header) if heading) + 1
     require(
         kept_rows >= _MIN_WELL_FORMED_FRACTION * total_rows,
         f"{path}: its rows have more cells than its {column_count} columns; "
         "if numbers have decimal commas, separate cells with semicolons",
     )
-    skipped = Counter({"too many cells": total_rows - kept_rows})
-    return Sheet(path, table, header, kept_rows, blocks, roles, skipped)
+    # Between spaces, a heading of two words would move every later heading on to the wrong column.
+    require(
+        table.separator != " " or widest_row >= column_count or not kept_rows,
+        f"{path}: its header has {column_count} words for {widest_row} columns; "
+        "separate cells with commas, or write each heading as one word",
+    )
+    skipped = Counter({"too many cells": len(skipped_rows)})
+    return Sheet(path, table, header, kept_rows, blocks, roles, skipped, skipped_rows)

@@ -48,6 +48,8 @@ _NUMBER_CELL = re.compile(r"[-+]?\d*[.,]?\d+([eE][-+]?\d+)?")
 _NUMBER_WITH_MARK = re.compile(r"[-+]?[\d., ]*([.,])\d+([eE][-+]?\d+)?")
 """A number with a point or a comma. The first group is the last such mark."""
 _NUMBER_IN_LINE = re.compile(r"(?<!\w)\d")
+_SPACED_CELL = re.compile(r"[^\W\d]\S*\s+[(\[][^\d)\]][^)\]]{0,40}[)\]]|\S+")
+"""A cell between spaces: a word with its unit in brackets, as in `time (s)`, or else any run of other characters."""
 _NUMBER_BETWEEN_SPACED_COMMAS = re.compile(r", -?[\d,]+, ")
 
 
@@ -123,6 +125,16 @@ def read_table(path: Path) -> Table:
     return replace(table, decimal=_detect_decimal_mark(sample_rows))
 
 
+def peek_rows(path: Path) -> list[list[str]]:
+    """Return the rows at the top of a table without reading the rest, or none if the file is not a table."""
+    try:
+        sample = list(islice(_row_lines(path), _SEPARATOR_SAMPLE_LINES))
+        separator = _detect_separator(sample, path)
+        return [_split_line(line, separator, path) for line in sample]
+    except UserError:
+        return []
+
+
 def _row_lines(path: Path) -> Iterator[str]:
     """Stream one line for each row: a line break within a quoted cell becomes a space."""
     pending: list[str] = []  # The lines since a quoted cell was opened.
@@ -159,13 +171,24 @@ def _non_blank_lines(path: Path) -> Iterator[str]:
 def _split_line(line: str, separator: str, path: Path) -> list[str]:
     """Split one line on its own, so that a stray quote cannot swallow the rows after it."""
     if '"' not in line:
-        cells = line.split() if separator == " " else line.split(separator)
+        cells = _split_at_spaces(line) if separator == " " else line.split(separator)
     else:
         try:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         except csv.Error as error:
             raise UserError(f"{path}: is not a readable table ({error})") from error
     return list(map(str.strip, cells))
+
+
+def _split_at_spaces(line: str) -> list[str]:
+    """Split a line at white space. A unit stays with its heading, and the `#` that NumPy puts before a header goes.
+
+    Example:
+        >>> _split_at_spaces("# time (s)  steering [rad] speed")
+        ['time (s)', 'steering [rad]', 'speed']
+    """
+    line = line.removeprefix("# ")
+    return _SPACED_CELL.findall(line) if "(" in line or "[" in line else line.split()
 
 
 def _detect_separator(lines: list[str], path: Path) -> str:

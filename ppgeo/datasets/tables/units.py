@@ -106,7 +106,22 @@ ANGLE = Units(
     "deg, rad, e7, e6, semicircles or NMEA",
 )
 """Units of latitude and longitude, in degrees."""
-UNITS_BY_ROLE = {"time": TIME, "speed": SPEED, "x": LENGTH, "y": LENGTH, "latitude": ANGLE, "longitude": ANGLE}
+STEERING = Units(
+    _by_spelling({"rad rads radian radians": 1.0, "deg degs degree degrees": math.pi / 180}),
+    "rad or deg",
+)
+"""Units of a steering angle, in radians, or of a yaw rate, in radians a second."""
+_STEERING_UNIT = re.compile(rf"\b({'|'.join(STEERING.sizes)})\b( (per )?({_SECONDS.replace(' ', '|')})\b)?")
+"""An angle's unit among the words of a heading, and the seconds that make it a rate."""
+UNITS_BY_ROLE = {
+    "time": TIME,
+    "steering": STEERING,
+    "speed": SPEED,
+    "x": LENGTH,
+    "y": LENGTH,
+    "latitude": ANGLE,
+    "longitude": ANGLE,
+}
 """The quantity in each kind of column whose unit ppgeo converts."""
 
 
@@ -152,6 +167,21 @@ def stated_unit(heading: str, units: Units, name: str) -> float | None:
     _, unit = split_unit(heading, units)
     require(not unit or unit in units.sizes, f"{name}: the unit of '{heading}' is not known; use {units.examples}")
     return units.sizes.get(unit)
+
+
+def stated_steering_unit(heading: str) -> str | None:
+    """Return "rad", "deg", "rad/s" or "deg/s" if a steering column's heading states one of them, and otherwise None.
+
+    Example:
+        >>> [stated_steering_unit(heading) for heading in ("steerDegrees", "steer (rad/s, left is +)", "steer (raw)")]
+        ['deg', 'rad/s', None]
+    """
+    words = _words(heading.replace("\N{DEGREE SIGN}", " deg "))
+    match = _STEERING_UNIT.search(" ".join(words))
+    if match is None:
+        return "rad/s" if words == ["angular", "z"] else None  # The yaw rate of a ROS Twist.
+    angle = "rad" if STEERING.sizes[match[1]] == 1 else "deg"
+    return f"{angle}/s" if match[2] else angle
 
 
 def _words(text: str) -> list[str]:

@@ -9,6 +9,7 @@ import pickle
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,7 +81,7 @@ def read_nuway(files: Sequence[Path]) -> Drive:
         if record is not None:
             steering[row] = record.steering
             speed[row] = record.speed
-    return drive_from_images(
+    drive = drive_from_images(
         ordered_files[0].parent,
         ordered_files,
         timestamps=[number / ASSUMED_FPS for number in numbers],
@@ -88,7 +89,9 @@ def read_nuway(files: Sequence[Path]) -> Drive:
         skipped=Counter(),
         positive_left=True,
         load=_read_front_image,
+        numbers=np.array(numbers, float),
     )
+    return replace(drive, columns={"time": "file name", "steering": "steering", "speed": "speed"})
 
 
 def _read_front_image(path: Path) -> Image | None:
