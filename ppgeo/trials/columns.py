@@ -4,6 +4,7 @@ A column's "role" is what it means to ppgeo, such as `speed`, whatever its headi
 """
 
 import logging
+import unicodedata
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -142,7 +143,7 @@ def read_categories(sheet: Sheet, role: str) -> tuple[list[str], Array]:
     """Return a column's distinct values, and each row's index among them, shape (N,).
 
     A blank cell repeats the one above it, because some loggers write a value only when it changes. Blanks at the top
-    take the first value.
+    take the first value. Values that differ only in letter case or a final point are one, as it is first spelt.
     """
     index_by_value: dict[str, int] = {}
     value = next(filter(None, sheet.cells(role)), "")
@@ -150,7 +151,15 @@ def read_categories(sheet: Sheet, role: str) -> tuple[list[str], Array]:
     for cell in sheet.cells(role):
         value = cell or value
         indices.append(index_by_value.setdefault(value, len(index_by_value)))
-    return list(index_by_value), np.array(indices, int)
+
+    spellings: dict[str, str] = {}
+    merged = [spellings.setdefault(_fold(value), value) for value in index_by_value]
+    position = {value: index for index, value in enumerate(spellings.values())}
+    return list(position), np.array([position[value] for value in merged], int)[np.array(indices, int)]
+
+
+def _fold(value: str) -> str:
+    return unicodedata.normalize("NFKC", value).casefold().rstrip(".\0")
 
 
 def _test_cells(sheet: Sheet, role: str, test: Callable[[str], bool]) -> Array:

@@ -179,7 +179,7 @@ def drive_from_footage(
         labels: "steering" and any other labels, NaN where unreadable, each of shape (N,).
         skipped: The number of records that the reader left out, by cause. More causes are added to it.
         positive_left: Whether positive steering turns left, if that is known.
-        numbers: Each record's number in the log, shape (N,). By default, they count from 0.
+        numbers: Each record's number in the log, shape (N,). By default, the usable ones count from 0.
     """
     has_time = np.isfinite(times)
     skipped["unreadable time"] += int((~has_time).sum())
@@ -187,7 +187,7 @@ def drive_from_footage(
     unique_times, first_occurrences = np.unique(times[rows], return_index=True)
     skipped["repeated time"] += len(rows) - len(unique_times)
     labels = {key: values[first_occurrences] for key, values in labels.items()}
-    record_numbers = _numbers_of(rows[first_occurrences], numbers)
+    record_numbers = None if numbers is None else _numbers_of(rows[first_occurrences], numbers)
     return Drive(footage, unique_times, labels, _without_zeros(skipped), positive_left, record_numbers=record_numbers)
 
 

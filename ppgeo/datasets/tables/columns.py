@@ -5,6 +5,7 @@ commonly give it. A user can name another heading with `--columns ROLE=NAME`.
 """
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from itertools import product
 
@@ -108,7 +109,7 @@ def plain(name: str) -> str:
         >>> plain("Steering_Angle")
         'steeringangle'
     """
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def find_roles(

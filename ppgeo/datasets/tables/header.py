@@ -102,7 +102,7 @@ def find_header(
         units = _parse_units_row(next_row, roles)
         if units:
             header = _add_units(header, units)
-        else:
+        elif any(map(plain, next_row)):  # A row of dashes underlines the header, or says that there are no units.
             rows = chain([next_row], rows)
     data_rows = (other for other in rows if other != row)
     return make_sheet(path, table, header, data_rows, roles, given)

@@ -29,7 +29,7 @@ _SEPARATOR_SAMPLE_LINES = 200
 _DECIMAL_SAMPLE_ROWS = 1000
 """The decimal mark is chosen from up to this many rows, evenly spaced through the table."""
 _SEPARATORS = "\t;|,"
-_BLANK_CHARACTERS = ' \t\n,;|"\0\x1a'
+_BLANK_CHARACTERS = ' \t\n,;|"`\0\x1a'
 """A line with only these characters holds no data."""
 _THOUSANDS_MARK = {".": ",", ",": "."}
 """The mark that groups thousands, for each decimal mark."""
@@ -102,6 +102,8 @@ class Table:
             text = "-" + text.strip("()-")
         if _GROUPED_NUMBER[self.decimal].fullmatch(text):
             text = text.replace(_THOUSANDS_MARK[self.decimal], "")
+        elif text.count(self.decimal) > 1 and _GROUPED_NUMBER[_THOUSANDS_MARK[self.decimal]].fullmatch(text):
+            text = text.replace(self.decimal, "")  # No number has two decimal marks, as 1.234.567 would.
         try:
             return float(text.replace(",", "."))
         except ValueError:

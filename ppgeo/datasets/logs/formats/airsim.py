@@ -30,6 +30,8 @@ _FRONT_CAMERA = re.compile(r"(^|_)(0|front|front_?cent(er|re)|)$", re.IGNORECASE
 
 def find(search: Search) -> Iterator[Candidate]:
     """Yield each vehicle of each recording."""
+    if search.path.is_file() and not has_table_suffix(search.path):
+        return
     for files in search.folders.values():
         for file in files:
             if has_table_suffix(file) and "airsim_rec" in file.stem.lower():

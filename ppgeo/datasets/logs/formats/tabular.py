@@ -20,13 +20,13 @@ from ppgeo.datasets.logs.from_table.find import find_table_logs
 from ppgeo.datasets.logs.from_table.images import SIDE_CAMERAS
 from ppgeo.datasets.logs.from_table.labels import TableLabels, read_label_columns
 from ppgeo.datasets.logs.search import Candidate, Search
-from ppgeo.datasets.tables.columns import ALIASES, find_roles
+from ppgeo.datasets.tables.columns import ALIASES, find_roles, plain
 from ppgeo.datasets.tables.header import MAX_HEADER_SEARCH_ROWS, Sheet, count_filled, find_header, make_sheet
 from ppgeo.datasets.tables.table import Table, read_table
 from ppgeo.datasets.tables.units import stated_steering_unit
 
 _UDACITY_HEADER = ("center", "left", "right", "steering", "throttle", "brake", "speed")
-_SULLY_CHEN_LINE = re.compile(r"(\S+\.(?:jpg|png)) +(\S+?)(?:,(\d{4}-.*))?", re.IGNORECASE)
+_SULLY_CHEN_LINE = re.compile(r"(\S+\.(?:jpg|png))\s+(\S+?)(?:,([^,:]*\d:\d[^,]*(?:,\d+)?)(?:,.*)?)?", re.IGNORECASE)
 """A line such as `12.jpg -3.5,2018-07-01 17:09:44:912`. The date is optional."""
 _SULLY_CHEN_FPS = 20.0
 
@@ -47,7 +47,7 @@ def read_labels(path: Path, columns: Mapping[str, str]) -> TableLabels:
     values = read_label_columns(sheet)
     unit = stated_steering_unit(sheet.heading("steering"))
     is_udacity = sheet.roles.keys() >= set(SIDE_CAMERAS) and path.stem.lower() == "driving_log"
-    is_sully_chen = "image" in sheet.roles and path.name.lower() == "data.txt"
+    is_sully_chen = "image" in sheet.roles and _has_sully_chen_name(path)
     if is_udacity:
         return TableLabels(sheet, values, unit or FULL_LOCK, positive_left=False)
     if is_sully_chen:
@@ -57,7 +57,7 @@ def read_labels(path: Path, columns: Mapping[str, str]) -> TableLabels:
 
 def _stated_positive_left(sheet: Sheet) -> bool | None:
     """Return whether a `positive` column says that positive steering turns left, or None if it does not say."""
-    directions = {cell.casefold() for cell in sheet.cells("positive")} - {""}
+    directions = set(map(plain, set(sheet.cells("positive")))) - {""}
     if directions == {"left"}:
         return True
     if directions == {"right"}:
@@ -81,22 +81,26 @@ def _read_sheet(path: Path, columns: Mapping[str, str]) -> Sheet:
 def _guess_missing_header(table: Table) -> tuple[list[str], Iterator[list[str]]]:
     """Recognise one of the layouts that have no header, and return a header for it and the rows of data."""
     top_rows = list(islice(table.rows(), MAX_HEADER_SEARCH_ROWS))
+    # Other logs copy Sully Chen's layout, but not always the unit.
+    steering = "steering (deg)" if _has_sully_chen_name(table.path) else "steering"
     for index, row in enumerate(top_rows):
         rows_from_here = islice(table.rows(), index, None)
         if _is_udacity_row(row):
             return list(_UDACITY_HEADER), rows_from_here
         if _SULLY_CHEN_LINE.fullmatch(",".join(row)):
-            # Other logs copy the layout, but not always the unit.
-            steering = "steering (deg)" if table.path.name.lower() == "data.txt" else "steering"
             return ["image", steering, "time"], _split_sully_chen_rows(rows_from_here)
         if _is_image_and_steering_row(row, table):
             has_unknown_header = index > 0 and count_filled(top_rows[index - 1]) == 2
             if has_unknown_header:
                 break
-            return ["image", "steering"], rows_from_here
+            return ["image", steering], rows_from_here
     likely_header = max(top_rows[:10], key=count_filled)
     headings = ", ".join(likely_header)[:200]
     raise NotALog(f"{table.path}: has no steering column among {headings}; name it with --columns steering=NAME")
+
+
+def _has_sully_chen_name(path: Path) -> bool:
+    return path.name.lower() == "data.txt"
 
 
 def _is_udacity_row(row: list[str]) -> bool:

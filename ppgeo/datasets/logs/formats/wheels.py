@@ -16,7 +16,7 @@ from ppgeo.datasets.logs.from_table.images import SIDE_CAMERAS
 from ppgeo.datasets.logs.from_table.labels import TableLabels, read_label_columns
 from ppgeo.datasets.logs.search import Candidate, Search
 from ppgeo.datasets.logs.sentinels import find_sentinels
-from ppgeo.datasets.tables.columns import ALIASES, WHEEL_ALIASES, find_roles
+from ppgeo.datasets.tables.columns import ALIASES, WHEEL_ALIASES, find_roles, plain
 from ppgeo.datasets.tables.header import MAX_HEADER_SEARCH_ROWS, find_header
 from ppgeo.datasets.tables.table import peek_rows, read_table
 
@@ -60,6 +60,12 @@ def read_wheel_labels(path: Path, columns: Mapping[str, str]) -> TableLabels:
     right = sheet.numbers("right_wheel")
     if sheet.length and np.isnan(left + right).all():  # Such as the images of a left and a right camera.
         raise NotALog(f"{path}: has no steering column, and no wheel speeds; name it with --columns steering=NAME")
+    is_named_as_keys = plain(sheet.heading("left_wheel")) == "left" and "left_wheel" not in columns
+    if is_named_as_keys and sheet.length and np.isin(np.nan_to_num([left, right]), (0, 1)).all():
+        raise NotALog(
+            f"{path}: cannot tell if its left and right columns are keys or wheels; "
+            "for wheels, name them with --columns left_wheel=left right_wheel=right"
+        )
     # Two missing-value codes would cancel, and read as driving straight on.
     left[find_sentinels(left) | find_sentinels(right)] = np.nan
     values = {"steering": right - left, "speed": (left + right) / 2} | read_label_columns(sheet)

@@ -26,6 +26,8 @@ def find_table_logs(
         if not accepts(table):
             continue
         if video and video.stem != table.stem and _names_images(table, read_labels, search):
+            if video == search.path:
+                continue
             video = None
         yield Candidate([table], partial(_read, table, video, read_labels, search), has_image_files=video is None)
 

@@ -121,8 +121,11 @@ def _match_one_row_to_each_frame(seconds: Array, sheet: Sheet, length: VideoLeng
     """Match rows to frames if they are equally many, but differ in length. Return None if the times can be believed."""
     is_numbered = has_frame_numbers(sheet)
     numbers = record_numbers(sheet)
-    if not is_numbered and is_out_of_order(seconds):
-        numbers = numbers[np.argsort(np.argsort(seconds, kind="stable"))]
+    if not is_numbered:
+        if is_out_of_order(seconds):
+            numbers = numbers[np.argsort(np.argsort(seconds, kind="stable"))]
+        # A note or a total under the data is no frame.
+        numbers = np.where(np.isfinite(seconds), numbers, np.nan)
     count = _count_frames(numbers)
     if count < 2 or (length.video.assumed_fps() is None and not _may_have_wrong_rate(count, _span(seconds), length)):
         return None
