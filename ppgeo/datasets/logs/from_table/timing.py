@@ -127,14 +127,13 @@ def _match_one_row_to_each_frame(seconds: Array, sheet: Sheet, length: VideoLeng
         # A note or a total under the data is no frame.
         numbers = np.where(np.isfinite(seconds), numbers, np.nan)
     count = _count_frames(numbers)
-    if count < 2 or (length.video.assumed_fps() is None and not _may_have_wrong_rate(count, _span(seconds), length)):
+    has_unknown_rate = length.video.assumed_fps() is not None
+    if count < 2 or not (has_unknown_rate or _may_have_wrong_rate(count, _span(seconds), length)):
         return None
 
     frames = len(length.frame_times)
-    lengths = (
-        f"{count:.0f} rows in {_span(seconds):.1f} s, and {length.name} has {frames} frames "
-        f"in {np.ptp(length.frame_times):.1f} s"
-    )
+    duration = "at an unknown rate" if has_unknown_rate else f"in {np.ptp(length.frame_times):.1f} s"
+    lengths = f"{count:.0f} rows in {_span(seconds):.1f} s, and {length.name} has {frames} frames {duration}"
     is_nearly_equal = abs(count - frames) <= _count_tolerance(frames)
     has_other_rate = abs(_stretch(numbers, seconds, length) - 1) > _MAX_RATE_ERROR
     if count == frames or (is_nearly_equal and has_other_rate and is_numbered):
