@@ -140,7 +140,9 @@ def _correct_fractions(seconds: Array, sheet: Sheet) -> Array:
     if not (follows_colon or backward_steps):
         return seconds
     fractions = (match[2] if match else "" for match in map(_FRACTION.search, sheet.cells("time")))
-    counts, widths = np.fromiter(((int(text or 0), len(text)) for text in fractions), np.dtype((np.int32, 2))).T
+    parts: Array = np.fromiter(((int(text or 0), len(text)) for text in fractions), np.dtype((np.int32, 2)))
+    counts = parts[:, 0]
+    widths = parts[:, 1]
     whole_seconds = seconds - counts / 10.0**widths
     if follows_colon and counts.max() < _MAX_TIMECODE_FPS and np.median(np.diff(counts)) == 1:
         passes_second = (np.diff(counts) < 0).any()
