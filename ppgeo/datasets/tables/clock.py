@@ -122,7 +122,7 @@ def _parse_text_times(sheet: Sheet) -> Array:
     if jumps.max(initial=0) < SECONDS_PER_DAY:
         return month_first
     day_first = np.fromiter((parse_time(cell, day_first=True) for cell in sheet.cells("time")), float)
-    return min(month_first, day_first, key=lambda seconds: np.nanmax(seconds) - np.nanmin(seconds))
+    return min(month_first, day_first, key=lambda seconds: float(np.ptp(seconds[np.isfinite(seconds)])))
 
 
 def _correct_fractions(seconds: Array, sheet: Sheet) -> Array:
