@@ -146,5 +146,5 @@ def _frame_times(drive: Drive) -> Array:
     if isinstance(drive.footage, ImageSequence):
         return drive.footage.times
     end = math.inf if drive.excluded_records else max(last for _, last in drive.excluded_seconds) + 1
-    times = (frame.time for frame in drive.footage.frames(width=16))
-    return np.fromiter(takewhile(lambda time: time <= end, times), float)
+    frames = takewhile(lambda frame: frame.time <= end, drive.footage.frames(width=16))
+    return np.array([frame.time for frame in frames])
