@@ -30,9 +30,8 @@ from ppgeo.datasets.footage.video import Video, has_video_suffix
 from ppgeo.datasets.logs.find import candidates
 from ppgeo.datasets.logs.listing import Listing
 from ppgeo.datasets.shards.manifest import MANIFEST_NAME, MIN_SPAN_FRAMES
-from ppgeo.datasets.tables.clock import parse_time
 from ppgeo.datasets.tables.header import has_table_suffix
-from ppgeo.datasets.tables.table import Table, read_table
+from ppgeo.datasets.tables.timestamps import read_timestamps
 
 _KITTI_CAMERAS = ("image_02", "image_2", "image_00", "image_0", "image_03", "image_3", "image_01", "image_1")
 """KITTI's camera folders, best first: left before right, then colour before gray. Only one of a drive is used."""
@@ -106,9 +105,10 @@ def find_sources(path: Path, topic: str | None, listing: Listing | None) -> Iter
         if not candidate.has_image_files:
             continue
         with suppress(UserError):  # The images of an unreadable log may still be found below.
-            footage = candidate.read().footage
+            drive = candidate.read()
+            footage = drive.footage
             log_image_folders |= {file.parent for file in footage.files()}
-            yield footage
+            yield UserError(f"{footage.name}: holds stills, not a recording") if drive.are_stills else footage
 
     folders = walk(path) if path.is_dir() else [(path.parent, [path])]
     for folder, files in folders:
@@ -201,28 +201,17 @@ def _make_sequence(folder: Path, images: list[Path]) -> ImageSequence:
     if None not in timestamps:
         images = sorted(images, key=lambda image: time_in_name(image) or 0)
         timestamps = [time_in_name(image) for image in images]
-    table = _find_timestamp_table(folder, len(images))
-    if table is not None:
-        timestamps = [_parse_timestamp(row, table) for row in table.rows()]
+    timestamps = _find_timestamps(folder, len(images)) or timestamps
     path = folder if len(images) > 1 else images[0]
     if are_camera_times(timestamps):
         return ImageSequence(path, images, frame_times(timestamps))
     return ImageSequence(path, images, frame_numbers(images) / ASSUMED_FPS, assumed_fps=ASSUMED_FPS)
 
 
-def _find_timestamp_table(folder: Path, image_count: int) -> Table | None:
-    """Return a file in or beside `folder` with one timestamp for each image, as KITTI has."""
+def _find_timestamps(folder: Path, image_count: int) -> list[float | None] | None:
+    """Return the times in a file in or beside `folder` that has one timestamp for each image, as KITTI has."""
     for parent, name in product((folder, folder.parent), _TIMESTAMP_FILES):
         file = parent / name
-        if file.is_file():
-            table = read_table(file)
-            if table.length == image_count:
-                return table
+        if file.is_file() and (times := read_timestamps(file, image_count)) is not None:
+            return list(times.tolist())
     return None
-
-
-def _parse_timestamp(row: list[str], table: Table) -> float:
-    """Parse a line with one timestamp, which may have been split into cells at a space or at a decimal comma."""
-    if ":" in row[-1]:
-        return parse_time(" ".join(row))
-    return table.number(".".join(row))

@@ -139,6 +139,8 @@ def test_jetbot_stills_are_centred_and_never_interpolated(tmp_path, prefix, widt
     assert list(steering_by_frame(drive).items()) == [(2, 0.5), (1, 0), (0, -0.5)]
     assert drive.are_stills and drive.positive_left is False
     assert np.isnan(drive.labels_at(drive.times + 0.1, ["steering"])).all()
+    (problem,) = find_recordings(tmp_path)
+    assert "holds stills" in str(problem)
 
 
 def openbot(folder, kinds=("crop",), spell=str):
