@@ -1,5 +1,6 @@
 """Fine-tunes on a drive whose labels are put on other clocks, and reports each test error against the clean one's.
 
+A table that is as long as its video is put right by its reader. With --trim it is not, so only the picture can tell.
 It also reports what the check of the labels' timing adds to the time of a frozen fine-tuning.
 """
 
@@ -18,11 +19,12 @@ CLOCKS = {"clean": (1, 0), "-3 s": (1, -3), "+1 s": (1, 1), "+7 s": (1, 7), "2% 
 """The factor on each label's time, and the seconds that are then added."""
 
 
-def write_log(video, folder, factor, seconds):
+def write_log(video, folder, factor, seconds, trim):
     folder.mkdir()
     with video.with_suffix(".csv").open() as source, (folder / "drive.csv").open("w", newline="") as target:
-        rows = csv.DictReader(source)
-        writer = csv.DictWriter(target, rows.fieldnames)
+        rows = list(csv.DictReader(source))
+        rows = rows[: round((1 - trim) * len(rows))]
+        writer = csv.DictWriter(target, rows[0])
         writer.writeheader()
         writer.writerows(row | {"time": float(row["time"]) * factor + seconds} for row in rows)
     log = folder / f"drive{video.suffix}"
@@ -59,12 +61,13 @@ if __name__ == "__main__":
     parser.add_argument("train", type=Path, help="a video, with a table that has a column `time` beside it")
     parser.add_argument("test", type=Path)
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--trim", type=float, default=0, help="the fraction of the rows to cut from the end")
     options = parser.parse_args()
     check_durations = time_the_check()
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
         for number, (name, clock) in enumerate(CLOCKS.items()):
-            log = write_log(options.train, Path(scratch, f"log{number}"), *clock)
+            log = write_log(options.train, Path(scratch, f"log{number}"), *clock, options.trim)
             errors = []
             for seed in range(options.seeds):
                 policy = Path(scratch, f"policy{number}-{seed}")

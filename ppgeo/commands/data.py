@@ -73,9 +73,11 @@ class InspectCommand(WritingCommand):
 
 def _describe_recording(recording: Json) -> Iterator[str]:
     height, width = recording["size"]
-    frames = f"{count(recording['frames'], 'frame')} of {width}x{height} over {recording['seconds']:.1f} s"
-    rate = f", {recording['fps']:.4g} a second" if recording["fps"] else ""
-    yield f"{recording['name']}: {frames}{rate}{' (assumed)' if recording['fps_is_assumed'] else ''}."
+    frames = f"{count(recording['frames'], 'frame')} of {width}x{height}"
+    if recording["fps"]:
+        frames += f" over {recording['seconds']:.1f} s, {recording['fps']:.4g} a second"
+        frames += " (assumed)" if recording["fps_is_assumed"] else ""
+    yield f"{recording['name']}: {frames}."
     labels = recording["labels"]
     if labels is None:
         return

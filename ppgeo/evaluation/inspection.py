@@ -75,8 +75,10 @@ def inspect(
 def _inspect_all(paths: Sequence[Path], config: InspectConfig) -> tuple[list[_Inspection], list[str]]:
     """Inspect the drives in `paths`. If they cannot be read, inspect the footage alone, and return the cause too."""
     try:
-        drives = read_drives(paths, config.columns, for_training=False)
+        drives = read_drives(paths, config.columns, for_training=False, exclude=config.exclude)
     except UserError as error:
+        if config != InspectConfig():  # These options are about labels, so the footage alone is not what is wanted.
+            raise
         found = [recording for path in paths for recording in find_recordings(path)]
         recordings = [recording for recording in found if isinstance(recording, Footage)]
         if not recordings or not all(map(_can_be_decoded, recordings)):
@@ -111,12 +113,13 @@ def _describe_all(inspections: Sequence[_Inspection], problems: list[str]) -> Js
 def _describe(inspection: _Inspection) -> Json:
     footage = inspection.footage
     times = inspection.times
+    are_stills = inspection.drive is not None and inspection.drive.are_stills
     description: Json = {
         "name": footage.name,
         "frames": len(times),
         "damaged_frames": footage.damaged,
         "seconds": float(np.ptp(times)),
-        "fps": 1 / typical_interval(times) if np.ptp(times) else None,
+        "fps": 1 / typical_interval(times) if np.ptp(times) and not are_stills else None,
         "fps_is_assumed": footage.assumed_fps() is not None,
         "size": list(footage.size),
         "labels": None,
@@ -126,7 +129,7 @@ def _describe(inspection: _Inspection) -> Json:
     drive = inspection.alignment.apply(inspection.drive)
     is_labelled = np.isfinite(drive.labels_at(times, ["steering"])[:, 0])
     is_stopped = stands_or_reverses(drive, inspection.motion, times) & is_labelled
-    skipped = drive.skipped + Counter({"frame without a label": int((~is_labelled).sum())})
+    skipped = drive.skipped + Counter({"frame without a label": drive.count_unlabelled(times)})
     description["labels"] = {
         "records": len(drive.times),
         "labelled_frames": int(is_labelled.sum()),

@@ -11,6 +11,7 @@ from ppgeo.core.outputs.file import output_file
 from ppgeo.core.serialization import Json
 from ppgeo.datasets.footage.base import Frame
 from ppgeo.datasets.footage.writer import write_video
+from ppgeo.datasets.logs.combine import in_policy_unit
 from ppgeo.datasets.logs.drive import Drive
 from ppgeo.depth.predict import DepthPredictor
 from ppgeo.encoders.weights import read_model
@@ -65,7 +66,7 @@ def replay(
     """
     runner = TorchRunner.from_model(read_model(policy))
     spec = runner.spec
-    drive = read_single_drive(log, spec, columns, time_offset)
+    drive = in_policy_unit(read_single_drive(log, spec, columns, time_offset), spec.steering_unit)
     require(output in spec.outputs, f"--output {output}: {policy} gives only {', '.join(spec.outputs)}")
     with output_file(out, (".mp4",), [policy, log, depth, drive.footage.path], overwrite) as path:
         depth_predictor = DepthPredictor.load(depth, drive.footage) if depth else None

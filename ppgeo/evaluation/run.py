@@ -8,6 +8,7 @@ from ppgeo.core.options import checked
 from ppgeo.core.outputs.file import output_file
 from ppgeo.core.serialization import Json
 from ppgeo.datasets.ground_truth import find_depth_maps, find_poses, read_kitti_split
+from ppgeo.datasets.logs.combine import in_policy_unit
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.weights import read_model
 from ppgeo.evaluation.config import EvaluateConfig
@@ -44,7 +45,10 @@ def _evaluate(source: StrPath, data: Path, config: EvaluateConfig, plot: Path | 
     if model.description.get("kind") != "policy":
         return _evaluate_geometry(source, data, config, plot)
     runner = TorchRunner.from_model(model)
-    drives = read_drives(data, config.columns, for_training=False, state=list(runner.spec.state))
+    drives = read_drives(
+        data, config.columns, for_training=False, state=list(runner.spec.state), exclude=config.exclude
+    )
+    drives = [in_policy_unit(drive, runner.spec.steering_unit) for drive in drives]
     return score_policy(runner, drives, config.tolerance, plot, config.time_offset)
 
 

@@ -111,7 +111,7 @@ class Vehicle:
             "exclude": tuple(exclude),
             "time_offset": time_offset,
         }
-        self.drives = read_drives(logs, columns)
+        self.drives = read_drives(logs, columns, exclude=exclude)
         self.rounds_trained = 0
         self.is_finished = False
         self.is_prepared = False
@@ -137,7 +137,9 @@ class Vehicle:
         self.encoder = encoder_from_model(model).freeze(config.freeze)
         depth_network = DepthNet.from_model(replace(model, description=order["depth"])) if order["depth"] else None
 
-        drives = read_drives(self.logs, config.columns, state=config.state) if config.state else self.drives
+        drives = self.drives
+        if config.state:
+            drives = read_drives(self.logs, config.columns, state=config.state, exclude=config.exclude)
         view = choose_framing(drives, self.encoder, config)
         if order["framing"]:
             fleet_framing = serialization.load(Framing, order["framing"], _MESSAGE_SOURCE)

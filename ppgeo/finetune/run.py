@@ -43,7 +43,7 @@ def run_finetuning(
         A summary of the run, with the best model's validation metrics.
     """
     paths = as_paths(logs)
-    drives = read_drives(paths, config.columns, state=config.state)
+    drives = read_drives(paths, config.columns, state=config.state, exclude=config.exclude)
     start = StartingPoint.load(encoder, config)
     config = start.completed(config)
     settings = start.settings(config) | {"logs": fingerprint_drives(drives)}

@@ -46,6 +46,10 @@ class TrainingSetup:
 def select_labelled_rows(data: FinetuneData, config: FinetuneConfig) -> tuple[Array, Array]:
     """Return the training rows and the validation rows that `--label-fraction` keeps."""
     frames = data.frames
+    require(
+        config.head_kind == "mlp" or not data.has_stills,
+        f"--head {config.head_kind}: remembers earlier frames, but the logs hold separate photographs; use mlp",
+    )
     training = take_blocks(frames, data.training, config.label_fraction, config.seed)
     steering = frames.labels[steering_rows(frames, training), 0]
     require(

@@ -68,6 +68,8 @@ class PolicySpec:
     """Whether it also scores how unlike the training frames each frame is."""
     footage_samples: SamplesText = ""
     """Signatures of some of the training frames, to recognise that footage by; see `imaging.signatures`."""
+    steering_unit: str | None = None
+    """What the steering is measured in, such as "rad", if the logs said so."""
 
     @property
     def fusion(self) -> str:

@@ -19,8 +19,9 @@ QUICK = ("--encoder", "random:small_cnn", "--size", "64x128", "--epochs", 1)
 
 @pytest.fixture
 def relabelled(video, tmp_path):
-    def write(name="drive", **columns):
-        write_csv(tmp_path / f"{name}.csv", list(columns), np.column_stack(list(columns.values())).tolist())
+    def write(name="drive", rows=slice(None), **columns):
+        rows = np.column_stack(list(columns.values()))[rows]
+        write_csv(tmp_path / f"{name}.csv", list(columns), rows.tolist())
         return shutil.copy(video, tmp_path / f"{name}.mp4")
 
     return write
@@ -32,14 +33,14 @@ def prepared(log, **options):
     return prepare(drives, choose_framing(drives, ppgeo.load_encoder("random:small_cnn"), config), config)
 
 
-def test_late_labels_are_moved_back_and_the_user_is_told(drive, relabelled, command, tmp_path):
-    log = relabelled(time=drive.times - 3, steering=drive.steering)
+def test_early_labels_are_moved_back_and_the_user_is_told(drive, relabelled, command, tmp_path):
+    log = relabelled(rows=slice(140), time=drive.times - 3, steering=drive.steering)
     result = command("finetune", log, *QUICK, "--out", tmp_path / "policy")
     (alignment,) = result["alignment"]
     assert alignment["offset"] == pytest.approx(3, abs=0.2)
     assert any("its labels were moved by +2." in line for line in command.summary)
-    assert result["skipped"].get("frame without a label", 0) <= 2
-    assert command("evaluate", tmp_path / "policy", log)["frames"] >= len(drive.times) - 2
+    assert result["skipped"].get("frame without a label", 0) <= 22
+    assert command("evaluate", tmp_path / "policy", log)["frames"] >= 138
 
 
 def test_a_given_offset_is_used_and_belongs_to_the_run(drive, relabelled, command, refusal, tmp_path):
@@ -69,6 +70,7 @@ def test_inspect_shows_what_was_read_and_keeps_names_as_text(drive, relabelled, 
     labels = recording["labels"]
     assert (recording["frames"], recording["fps"]) == (len(drive.times), pytest.approx(10))
     assert labels["skipped"] == {"unreadable label": 1}
+    assert (labels["columns"], labels["steering_unit"]) == ({"time": "time", "steering": "Steering (deg)"}, "deg")
     assert labels["alignment"]["status"] == "aligned"
     page = (tmp_path / "report.html").read_text()
     assert "&lt;i&gt;a.mp4" in page
@@ -102,3 +104,22 @@ def test_a_stop_teaches_the_speed_but_not_the_steering(drive, relabelled, comman
         return task(batch | {"labels": batch["labels"] + torch.tensor(change)})[0].item()
 
     assert loss_with([9.0, 0.0]) == loss_with([0.0, 0.0]) != loss_with([0.0, 9.0])
+
+
+def test_excluded_frames_are_neither_trained_on_nor_scored(video, command, tmp_path):
+    whole = command("finetune", video, *QUICK, "--out", tmp_path / "whole")
+    result = command("finetune", video, *QUICK, "--exclude", "2s-3.9s", "--out", tmp_path / "policy")
+    assert result["skipped"] == {"excluded": 20}
+    assert whole["training_frames"] - result["training_frames"] >= 15
+    assert command("evaluate", tmp_path / "policy", video, "--exclude", "0-9")["frames"] == 150
+
+
+def test_a_policy_is_scored_in_the_unit_that_it_was_trained_in(drive, relabelled, command, refusal, tmp_path):
+    def log(name, unit, factor):
+        return relabelled(name, **{"time": drive.times, f"steering ({unit})": factor * drive.steering})
+
+    policy = tmp_path / "policy"
+    command("finetune", log("a", "rad", 1), *QUICK, "--out", policy)
+    radians = command("evaluate", policy, tmp_path / "a.mp4")["steering"]["rmse"]
+    assert command("evaluate", policy, log("b", "deg", 180 / np.pi))["steering"]["rmse"] == pytest.approx(radians, 1e-3)
+    assert "a yaw rate in rad/s" in refusal("evaluate", policy, log("c", "rad/s", 1))

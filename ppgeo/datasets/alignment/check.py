@@ -94,7 +94,10 @@ def check_alignment(drive: Drive, motion: SampledMotion, time_offset: float | No
         time_offset: Seconds to add to the labels' times, in place of the check.
     """
     if time_offset is not None:
-        return Alignment("given", f"its labels were moved by {time_offset:+g} s, as asked", offset=time_offset)
+        message = f"its labels were moved by {time_offset:+g} s from their logged times, as asked"
+        return Alignment("given", message, offset=time_offset - drive.guessed_shift)
+    if drive.are_stills:
+        return _unchecked("its frames are separate photographs")
     search = LeadSearch.from_drive(drive, motion)
     if search is None:
         return _unchecked("too few of its frames can be tracked")

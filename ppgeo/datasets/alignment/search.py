@@ -62,10 +62,9 @@ class LeadSearch:
     @classmethod
     def from_drive(cls, drive: Drive, motion: SampledMotion) -> LeadSearch | None:
         """Look up the steering around the samples of `motion`. Return None if too few of them are near the log."""
-        near_log = (motion.times > drive.times[0] - MAX_LEAD_SECONDS) & (
-            motion.times < drive.times[-1] + MAX_LEAD_SECONDS
-        )
-        samples = subsample(np.flatnonzero(np.isfinite(motion.yaw_rate) & near_log), _MAX_SAMPLES)
+        seconds_outside_log = np.maximum(drive.times[0] - motion.times, motion.times - drive.times[-1])
+        is_usable = np.isfinite(motion.yaw_rate) & ~drive.is_excluded(motion.times)
+        samples = subsample(np.flatnonzero(is_usable & (seconds_outside_log < MAX_LEAD_SECONDS)), _MAX_SAMPLES)
         if len(samples) < MIN_SAMPLES:
             return None
         times = motion.times[samples]

@@ -3,14 +3,14 @@
 import numpy as np
 
 from ppgeo.datasets.alignment.motion import SampledMotion
-from ppgeo.datasets.logs.drive import Drive
+from ppgeo.datasets.logs.drive import WHEEL_DIFFERENCE, Drive
 from ppgeo.imaging.arrays import Array
 
 _MIN_SAMPLES_OF_A_STOP = 3
 """The picture must show standing or reversing in this many samples in a row, which is about a second."""
 _STANDING_SPEED = 0.02
 """As a fraction of the drive's usual top speed."""
-_TURNS_ON_THE_SPOT = ("rad/s", "wheel speed difference")
+_TURNS_ON_THE_SPOT = ("rad/s", "deg/s", WHEEL_DIFFERENCE)
 """The steering units of vehicles that can turn without moving forwards."""
 
 

@@ -43,6 +43,22 @@ def to_common_units(drives: Sequence[Drive]) -> list[Drive]:
     return list(drives)
 
 
+def in_policy_unit(drive: Drive, unit: str | None) -> Drive:
+    """Return `drive` with its steering in a trained policy's `unit`. If either unit is unknown, nothing changes.
+
+    Raises:
+        UserError: If the steering is of another kind than the policy's.
+    """
+    if unit is None or drive.steering_unit in (None, unit):
+        return drive
+    require(
+        unit == _RADIAN_UNITS.get(drive.steering_unit or "") or drive.steering_unit == _RADIAN_UNITS.get(unit),
+        f"{drive.name}: its steering is {_describe(drive)}, but the policy's is in '{unit}'; they cannot be compared",
+    )
+    convert = np.degrees if unit in _RADIAN_UNITS else np.radians
+    return replace(drive, labels=drive.labels | {"steering": convert(drive.labels["steering"])}, steering_unit=unit)
+
+
 def _describe(drive: Drive) -> str:
     """Return the kind and the unit of a drive's steering, and where in the log it is."""
     unit = drive.steering_unit or ""

@@ -15,7 +15,14 @@ import numpy as np
 
 from ppgeo.core.errors import UserError, require
 from ppgeo.datasets.footage.base import Footage, Frame
-from ppgeo.datasets.footage.sequence import ASSUMED_FPS, ImageSequence, frame_times, read_image, typical_interval
+from ppgeo.datasets.footage.sequence import (
+    ASSUMED_FPS,
+    ImageSequence,
+    are_camera_times,
+    frame_times,
+    read_image,
+    typical_interval,
+)
 from ppgeo.datasets.logs.depth import DepthMatcher, read_depth_files
 from ppgeo.datasets.logs.sentinels import find_sentinels
 from ppgeo.datasets.tables.columns import STATE_PREFIX
@@ -125,6 +132,10 @@ class Drive:
             is_excluded |= _is_in_ranges(numbers_at_times, self.excluded_records)
         return is_excluded
 
+    def count_unlabelled(self, times: Array) -> int:
+        """Return how many frames at `times` have no label, apart from those that the user has excluded."""
+        return int((np.isnan(self.labels_at(times, ["steering"])[:, 0]) & ~self.is_excluded(times)).sum())
+
     def _index_before(self, times: Array) -> Array:
         """Return the index of the latest record at each of `times`, or 0 before the first."""
         return np.asarray((np.searchsorted(self.times, times, "right") - 1).clip(0))
@@ -224,12 +235,14 @@ def drive_from_images(
     has_image = np.array([_is_non_empty_file(image) for image in images], bool)
     skipped["missing or empty image"] += int((~has_image).sum())
     rows, labels = _select_usable_rows(name or str(path), labels, has_image, skipped)
-    times = frame_times([timestamps[row] for row in rows], fps, numbers=rows)
+    kept_timestamps = [timestamps[row] for row in rows]
+    times = frame_times(kept_timestamps, fps, numbers=rows)
+    assumed_fps = None if are_camera_times(kept_timestamps) else fps
 
     def make_camera(files: Sequence[Path | None]) -> ImageSequence:
         # A side camera may lack an image. A path that does not exist makes that frame count as damaged.
         kept_files = [files[row] or path / "missing" for row in rows]
-        return ImageSequence(path, kept_files, times, load, name)
+        return ImageSequence(path, kept_files, times, load, name, assumed_fps)
 
     side_cameras = {side: make_camera(files) for side, files in (sides or {}).items() if any(files)}
     read_depth = None

@@ -11,6 +11,7 @@ from ppgeo.core.files import StrPath, as_paths
 from ppgeo.core.options import checked
 from ppgeo.core.outputs.folder import output_folder
 from ppgeo.core.outputs.layouts import STUDY
+from ppgeo.datasets.logs.combine import to_common_units
 from ppgeo.datasets.logs.find import read_drives
 from ppgeo.encoders.encoder import Encoder
 from ppgeo.encoders.factory import fingerprint
@@ -54,8 +55,12 @@ def compare(
     require(encoders, "--encoder: name at least one")
     require(start_accelerator().num_processes == 1, "compare runs in one process; start it without accelerate launch")
     paths = as_paths(logs)
-    drives = read_drives(paths, config.columns, state=config.state)
+    drives = read_drives(paths, config.columns, state=config.state, exclude=config.exclude)
     test_drives = read_drives(config.test, config.columns, state=config.state) if config.test else []
+    training_count = len(drives)
+    converted = to_common_units([*drives, *test_drives])
+    drives = converted[:training_count]
+    test_drives = converted[training_count:]
     models = load_encoders(encoders, config)
     depth_network = load_depth_network(config)
 

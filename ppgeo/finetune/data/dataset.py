@@ -74,6 +74,10 @@ class FinetuneData:
     test: Array
     """Rows that are kept out of both. Empty unless `prepare` was asked for them."""
     yaw_meter: YawMeter
+    steering_unit: str | None
+    """None if no log states one."""
+    has_stills: bool
+    """Whether some drive consists of separate photographs."""
 
     @property
     def flips(self) -> bool:
@@ -115,6 +119,7 @@ class FinetuneData:
             interval=self.frames.interval,
             state=dict(zip(self.state, state_statistics, strict=True)),
             depth=depth,
+            steering_unit=self.steering_unit,
         )
 
     def _depth_spec(self, rows: Array, fusion: str) -> DepthSpec | None:
@@ -252,6 +257,8 @@ def prepare(
         validation=validation,
         test=test,
         yaw_meter=yaw_meter,
+        steering_unit=next((drive.steering_unit for drive in drives if drive.steering_unit), None),
+        has_stills=any(drive.are_stills for drive in drives),
     )
 
 

@@ -196,7 +196,7 @@ class _Decoder:
         skipped = Counter(drive.skipped)
         for side, (times, skipped_frames) in decoded.items():
             values = drive.labels_at(times, self.columns)
-            unlabelled = int(np.isnan(values[:, 0]).sum())
+            unlabelled = drive.count_unlabelled(times)
             require(
                 unlabelled < len(times),
                 f"{drive.name}: its labels run from {drive.times[0]:g} to {drive.times[-1]:g} s, "
