@@ -54,7 +54,7 @@ def test_a_given_offset_is_used_and_belongs_to_the_run(drive, relabelled, comman
 def test_a_clock_that_jumps_is_refused_but_can_be_inspected(command, refusal, tmp_path):
     drive = SyntheticDrive(seconds=60, size=(72, 128), fps=5)
     log = drive.write(tmp_path / "drive.mp4")
-    rows = np.column_stack([drive.times + 3 * (drive.times > 30), drive.steering])
+    rows = np.column_stack([drive.times + 3 * (drive.times > 30), drive.steering])[:-30]
     write_csv(tmp_path / "drive.csv", ["time", "steering"], rows.tolist())
     assert f"{log}: its log and its camera have different clocks" in refusal(
         "finetune", log, *QUICK, "--out", tmp_path / "policy"

@@ -100,7 +100,7 @@ def check_alignment(drive: Drive, motion: SampledMotion, time_offset: float | No
         return _unchecked("its frames are separate photographs")
     search = LeadSearch.from_drive(drive, motion)
     if search is None:
-        return _unchecked("too few of its frames can be tracked")
+        return _unchecked("it is too short, or too few of its frames can be tracked")
 
     as_logged = search.best(-STEP_SECONDS, MAX_RESPONSE_SECONDS)
     fit = as_logged
@@ -131,10 +131,14 @@ def _standard_error(fit: Fit) -> float:
     return 1 / math.sqrt(max(2 * fit.turns - 3, 1))
 
 
+def _follows(fit: Fit) -> bool:
+    """Return whether the steering follows the yaw through a few turns, though perhaps by chance."""
+    return abs(fit.correlation) >= MIN_CORRELATION and fit.turns >= _MIN_TURNS
+
+
 def _is_significant(fit: Fit) -> bool:
     """Return whether the steering follows the yaw better than it could by chance."""
-    is_strong = abs(fit.correlation) >= MIN_CORRELATION and fit.turns >= _MIN_TURNS
-    return is_strong and _strength(fit) > _MIN_SIGNIFICANCE * _standard_error(fit)
+    return _follows(fit) and _strength(fit) > _MIN_SIGNIFICANCE * _standard_error(fit)
 
 
 def _is_clearly_better(fit: Fit, other: Fit) -> bool:
@@ -165,8 +169,7 @@ def _holds_throughout(search: LeadSearch, fit: Fit) -> bool:
     for part in search.split(4, fit):
         nearby = _best_near(part, fit, _NEARBY_LEAD_SECONDS)
         shared = _best_near(part, fit, _SAME_LEAD_SECONDS)
-        follows = abs(nearby.correlation) >= MIN_CORRELATION and nearby.turns >= _MIN_TURNS
-        if follows and _strength(nearby) - _strength(shared) > _MIN_ADVANTAGE:
+        if _follows(nearby) and _strength(nearby) - _strength(shared) > _MIN_ADVANTAGE:
             return False
     return True
 
@@ -174,15 +177,14 @@ def _holds_throughout(search: LeadSearch, fit: Fit) -> bool:
 def _judge_as_logged(search: LeadSearch, fit: Fit) -> Alignment:
     """Return the verdict on labels for which no other lead is clearly better."""
     best = _best_near(search, fit, _NEARBY_LEAD_SECONDS)
-    follows = abs(fit.correlation) >= MIN_CORRELATION
-    if follows and fit.turns >= _MIN_TURNS and _strength(best) - _strength(fit) < _MIN_ADVANTAGE:
+    if _follows(fit) and _strength(best) - _strength(fit) < _MIN_ADVANTAGE:
         message = f"its steering follows the picture (correlation {abs(fit.correlation):.2f}, {_when(fit.lead)})"
         return Alignment("aligned", message, fit.correlation, fit.lead)
     if np.std(search.yaw) < _MIN_TURNING_RATE:
         return _unchecked("it has no turns")
-    if abs(best.correlation) >= MIN_CORRELATION and _strength(best) - _strength(fit) >= _MIN_ADVANTAGE:
+    if _follows(best) and _strength(best) - _strength(fit) >= _MIN_ADVANTAGE:
         return _unchecked(f"it has too few turns to be sure that its steering comes {_when(best.lead)}, as it seems to")
-    if follows or max(fit.turns, best.turns) < _MIN_TURNS_TO_REPORT:
+    if max(fit.turns, best.turns) < _MIN_TURNS_TO_REPORT:
         return _unchecked("it has too few turns")
     message = (
         f"its steering does not follow the picture at any time offset (correlation {abs(fit.correlation):.2f} as "

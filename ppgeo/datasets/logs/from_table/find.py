@@ -39,10 +39,12 @@ def _tables_and_videos(search: Search) -> Iterator[tuple[Path, Path | None]]:
         for table in filter(has_table_suffix, search.folders[named.parent]):
             yield table, named
         return
+    if named.is_file() and not has_table_suffix(named):  # Such as a bag, which holds its own labels.
+        return
     for files in search.folders.values():
         videos = {file.stem: file for file in files if has_video_suffix(file)}
         for table in filter(has_table_suffix, files):
-            if named.is_file() and has_table_suffix(named) and table.name != named.name:
+            if named.is_file() and table.name != named.name:
                 continue
             yield table, videos.get(table.stem) or next(iter(search.listing.partners(table)), None)
 
