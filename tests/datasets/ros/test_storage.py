@@ -135,5 +135,5 @@ def test_only_the_named_log_is_read(tmp_path):
     write_bag(tmp_path / "y.bag", frames(9) + ramp(9))
     save_video(tmp_path / "y.mp4", [np.zeros((16, 32, 3), np.uint8)] * 3)
     (tmp_path / "y.csv").write_text("time,steering\n0,0\n0.1,1\n0.2,2")
-    for name, count in {"x.bag": 5, "x.mcap": 7, "y.csv": 3}.items():
+    for name, count in {"x.bag": 5, "x.mcap": 7, "y.csv": 3, "y.bag": 9}.items():
         assert [len(drive.times) for drive in read_drives(tmp_path / name)] == [count]
