@@ -56,7 +56,7 @@ class CompareConfig(PolicyConfig):
     head: tuple[HeadName, ...] = ("mlp",)
     """The networks to try for turning the encoder's features into commands. All but mlp are recurrent."""
     fusion: tuple[FusionName, ...] = ()
-    """The ways to try of combining --depth with the image. Default: none and late."""
+    """The ways to try of combining --depth with the image. Default: none and zacn."""
     freeze: tuple[FreezeMode, ...] = ("frozen",)
     """How much of the encoder to train: none (frozen), its stem and first stage (partial), or all (unfrozen)."""
     label_fraction: tuple[float, ...] = (0.1, 0.3, 1.0)

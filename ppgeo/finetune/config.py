@@ -11,7 +11,7 @@ from ppgeo.runtime.kinds import FusionName, HeadName
 
 FreezeMode = Literal["frozen", "partial", "unfrozen"]
 """How much of the encoder is trained: none of it, its stem and first stage, or all of it."""
-DEFAULT_FUSION: FusionName = "late"
+DEFAULT_FUSION: FusionName = "zacn"
 """How depth is combined with the image if `--depth` is given without `--fusion`."""
 
 
@@ -61,7 +61,7 @@ class FinetuneConfig(PolicyConfig):
     """The network that turns the encoder's features into commands. All but mlp are recurrent: they remember earlier
     frames. Default: mlp, or the head of the policy given as --encoder."""
     fusion: FusionName | None = None
-    """How --depth is combined with the image. Default: late."""
+    """How --depth is combined with the image. Default: zacn."""
     freeze: FreezeMode = "frozen"
     """How much of the encoder to train: none (frozen), its stem and first stage (partial), or all (unfrozen)."""
     label_fraction: float = 1.0
