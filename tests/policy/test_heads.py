@@ -141,10 +141,10 @@ def test_a_plain_camera_gets_depth_from_the_run_and_carries_it_along(tmp_path, c
     command("compare", clip, *study, "--head", "mlp", "cfc", "--epochs", 2, "--positive", "left")
     with (tmp_path / "results.csv").open() as file:
         assert [row["head"] + row["fusion"] for row in csv.DictReader(file)] == [
-            "cfczacn",
             "cfcnone",
-            "mlplate",
+            "cfczacn",
             "mlpnone",
+            "mlpzacn",
         ]
     (policy,) = tmp_path.glob("runs/*-cfc-zacn-*")
     assert command("export", policy, "--out", tmp_path / "a.onnx")["inputs"].keys() == {"frame", "memory"}
