@@ -68,6 +68,7 @@ CASES = {
     "replay": Case("replay policy log/clip.csv --out", "out.mp4", ["log/clip.mp4", "link.mp4"]),
     "evaluate": Case("evaluate policy log/clip.mp4 --plot", "out.png", ["policy/policy/curves.png"]),
     "drive": Case(f"drive straight --episodes 1 {ROAD} --out", "out.csv"),
+    "inspect": Case("inspect log/clip.mp4 --out", "out.html"),
     "trial": Case("trial trial.csv --out", "out.html"),
 }
 SLOW = ("federate", "demo")

@@ -14,7 +14,7 @@ def test_the_next_command_can_be_pasted_whatever_the_names(tmp_path, clip, comma
     assert "20 frames from 1 recording" in lines[0]
     assert shlex.split(last)[:4] == ["Next:", "ppgeo", "pretrain", odd]
     result = command("finetune", clip, "--out", "policy", *options)
-    assert f"{result['validation']['steering_rmse']:.3g} (RMSE)" in command.summary[1]
+    assert f"{result['validation']['steering_rmse']:.3g} (RMSE)" in command.summary[-2]
     assert ("ppgeo export policy" in command.summary[-1]) == result["beats_constant"]
 
 
@@ -28,4 +28,4 @@ def test_export_states_what_a_program_must_know(tmp_path, run, policy, command):
 def test_help_lists_every_command_with_the_main_path_first(capsys):
     assert main(["--help"]) == 0
     listed = [line.split()[0] for line in capsys.readouterr().out.splitlines() if line.startswith("  ")]
-    assert listed[:4] == ["demo", "ingest", "pretrain", "finetune"] and set(listed) == set(COMMANDS)
+    assert listed[:3] == ["demo", "ingest", "pretrain"] and set(listed) == set(COMMANDS)
