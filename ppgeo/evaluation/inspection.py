@@ -157,7 +157,7 @@ def _write_report(path: Path, inspections: Sequence[_Inspection], result: Json) 
             search = LeadSearch.from_drive(inspection.drive, motion)
             if search:
                 reach = max(_PLOTTED_LEAD_SECONDS, abs(inspection.alignment.lead or 0) + 2)
-                halves = search.split(2, search.best())
+                halves = search.labelled(search.best()).split(2)
                 curves = {
                     name: part.curve(-reach, reach) for name, part in zip(("early", "late"), halves, strict=False)
                 }

@@ -106,7 +106,10 @@ def check_alignment(drive: Drive, motion: SampledMotion, time_offset: float | No
     fit = as_logged
     for candidate in (search.best(), search.best_with_drift()):
         if _is_significant(candidate) and _is_clearly_better(candidate, fit):
-            fit = candidate
+            # A large lead leaves an end of the drive out. It must not win just because that end is badly tracked.
+            on_same_samples = _best_near(search.labelled(candidate), fit, STEP_SECONDS)
+            if _is_clearly_better(candidate, on_same_samples):
+                fit = candidate
 
     disagreement = _find_disagreement(search, fit)
     if disagreement:
@@ -154,7 +157,7 @@ def _best_near(part: LeadSearch, fit: Fit, seconds: float) -> Fit:
 def _find_disagreement(search: LeadSearch, fit: Fit) -> str | None:
     """Describe a part of the drive that clearly needs another lead than `fit` gives it, if there is one."""
     for count in _PART_COUNTS:
-        for part in search.split(count, fit):
+        for part in search.labelled(fit).split(count):
             own = part.best(drift=fit.drift)
             shared = _best_near(part, fit, _SAME_LEAD_SECONDS)
             if _is_significant(own) and _is_clearly_better(own, shared) and abs(shared.correlation) < _GOOD_CORRELATION:
@@ -166,7 +169,7 @@ def _find_disagreement(search: LeadSearch, fit: Fit) -> str | None:
 
 def _holds_throughout(search: LeadSearch, fit: Fit) -> bool:
     """Return whether each quarter of the drive that has turns has its own peak at `fit`, and not merely near it."""
-    for part in search.split(4, fit):
+    for part in search.labelled(fit).split(4):
         nearby = _best_near(part, fit, _NEARBY_LEAD_SECONDS)
         shared = _best_near(part, fit, _SAME_LEAD_SECONDS)
         if _follows(nearby) and _strength(nearby) - _strength(shared) > _MIN_ADVANTAGE:

@@ -23,6 +23,7 @@ STEP_SECONDS = 0.05
 """Between two leads that are tried."""
 MIN_SAMPLES = 12
 """With fewer pairs of yaw and steering, a correlation counts as zero."""
+_MIN_PART_SAMPLES = 20
 _MAX_SAMPLES = 700
 _MIN_OVERLAP = 0.5
 """A lead must leave this fraction of the most pairs that any lead leaves. A short overlap can match by chance."""
@@ -76,12 +77,19 @@ class LeadSearch:
         steering = (steering - np.mean(drive.labels["steering"])).astype(np.float32)
         return cls(times - times[0], (yaw - yaw.mean()).astype(np.float32), steering, float(times[0]))
 
-    def split(self, count: int, fit: Fit) -> list[LeadSearch]:
-        """Return `count` consecutive parts of the samples that have a label under `fit`, or none if they are few."""
+    def labelled(self, fit: Fit) -> LeadSearch:
+        """Return the samples that have a label under `fit`."""
         _, steering = self._steering_between(fit.lead, fit.lead, fit.drift)
-        labelled = np.flatnonzero(~np.isnan(steering[:, 0]))
-        parts = np.array_split(labelled, count) if len(labelled) >= count * MIN_SAMPLES else []
-        return [LeadSearch(self.elapsed[rows], self.yaw[rows], self.steering[rows], self.start) for rows in parts]
+        return self._select(np.flatnonzero(~np.isnan(steering[:, 0])))
+
+    def split(self, count: int) -> list[LeadSearch]:
+        """Return `count` consecutive parts of the samples, or none if they would be too short to judge."""
+        if len(self.yaw) < count * _MIN_PART_SAMPLES:
+            return []
+        return [self._select(rows) for rows in np.array_split(np.arange(len(self.yaw)), count)]
+
+    def _select(self, rows: Array) -> LeadSearch:
+        return LeadSearch(self.elapsed[rows], self.yaw[rows], self.steering[rows], self.start)
 
     def curve(self, low: float, high: float, drift: float = 0.0) -> tuple[Array, Array]:
         """Return the leads (K,) from `low` to `high` seconds, and the correlation (K,) at each."""
