@@ -27,7 +27,7 @@ USUAL_RESPONSE_SECONDS = 0.15
 MIN_CORRELATION = 0.5
 """Steering that correlates less than this with the yaw does not follow it."""
 _GOOD_CORRELATION = 0.85
-"""A part of a drive that correlates this well is right, even if another lap happens to match it better."""
+"""A part of a drive that correlates this well as logged is right, even if another lap happens to match it better."""
 _MIN_TURNS = 3
 _MIN_TURNS_TO_REPORT = 10
 """With fewer turns, a poor correlation may be chance, and does not show that the labels are wrong."""
@@ -107,11 +107,11 @@ def check_alignment(drive: Drive, motion: SampledMotion, time_offset: float | No
     for candidate in (search.best(), search.best_with_drift()):
         if _is_significant(candidate) and _is_clearly_better(candidate, fit):
             # A large lead leaves an end of the drive out. It must not win just because that end is badly tracked.
-            on_same_samples = _best_near(search.labelled(candidate), fit, STEP_SECONDS)
+            on_same_samples = _best_near(search.labelled(candidate), fit, seconds=0)
             if _is_clearly_better(candidate, on_same_samples):
                 fit = candidate
 
-    disagreement = _find_disagreement(search, fit)
+    disagreement = _find_disagreement(search, fit, is_as_logged=fit is as_logged)
     if disagreement:
         return _refused(fit, disagreement)
     if fit is as_logged:
@@ -154,13 +154,14 @@ def _best_near(part: LeadSearch, fit: Fit, seconds: float) -> Fit:
     return part.best(fit.lead - seconds, fit.lead + seconds, fit.drift)
 
 
-def _find_disagreement(search: LeadSearch, fit: Fit) -> str | None:
+def _find_disagreement(search: LeadSearch, fit: Fit, is_as_logged: bool) -> str | None:
     """Describe a part of the drive that clearly needs another lead than `fit` gives it, if there is one."""
     for count in _PART_COUNTS:
         for part in search.labelled(fit).split(count):
             own = part.best(drift=fit.drift)
             shared = _best_near(part, fit, _SAME_LEAD_SECONDS)
-            if _is_significant(own) and _is_clearly_better(own, shared) and abs(shared.correlation) < _GOOD_CORRELATION:
+            is_good_enough = is_as_logged and abs(shared.correlation) >= _GOOD_CORRELATION
+            if _is_significant(own) and _is_clearly_better(own, shared) and not is_good_enough:
                 first, last = search.start + part.elapsed[[0, -1]]
                 lead = own.lead + own.drift * part.elapsed.mean()
                 return f"from {first:.0f} to {last:.0f} s its steering comes {_when(lead)}, but elsewhere it does not"
