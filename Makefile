@@ -7,6 +7,8 @@ BIN := .venv/bin
 UV_VERSION := 0.14.0
 UV_HOME := .venvs/uv-$(UV_VERSION)
 UV := $(UV_HOME)/bin/uv
+# Otherwise each process that the tests start compiles torch again, wherever Python may not write its own cache.
+export UV_COMPILE_BYTECODE := 1
 
 # The lock is applied as constraints, so an environment gets only the packages that it needs:
 # no extras for the demo, and no CUDA libraries beside a CPU build of torch.
@@ -18,7 +20,7 @@ OLDEST := --resolution lowest-direct --only-binary :all:
 # One lock serves every machine, so it ignores this machine's choice of torch build.
 COMPILE := env -u UV_TORCH_BACKEND $(UV) pip compile pyproject.toml --extra dev --group build --quiet \
 	--universal --python-version $(shell cat .python-version) --no-annotate --custom-compile-command 'make lock'
-PYTEST := pytest --numprocesses 2
+PYTEST := pytest --numprocesses 2 --dist worksteal
 
 .PHONY: demo docs test test-wheel test-newest test-oldest lock
 
