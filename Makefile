@@ -22,7 +22,7 @@ COMPILE := env -u UV_TORCH_BACKEND $(UV) pip compile pyproject.toml --extra dev 
 	--universal --python-version $(shell cat .python-version) --no-annotate --custom-compile-command 'make lock'
 PYTEST := pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo docs test test-wheel test-newest test-oldest lock
+.PHONY: demo docs test test-slow test-wheel test-newest test-oldest lock
 
 demo: .venv/core-installed
 	$(BIN)/ppgeo demo --overwrite
@@ -35,7 +35,10 @@ test: .venv/dev-installed docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m 'not slow'
+
+test-slow: .venv/dev-installed
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m slow
 
 test-wheel: .venvs/lock-checked
 	.ci/check-wheel $(UV) $(PYTHON) $(PINNED)

@@ -127,6 +127,7 @@ def test_networks_export_to_onnx(tmp_path, run, command, part):
     assert command("export", run, "--part", part, "--out", tmp_path / "a.onnx")["difference"] < 1e-4
 
 
+@pytest.mark.slow
 def test_the_demo_makes_what_it_lists(tmp_path, command, refusal):
     files = command("demo", "--out", tmp_path, "--minutes", 0.03)["files"]
     assert len(files) == 7 and all(Path(path).exists() for path in files.values())

@@ -23,6 +23,7 @@ def logs(tmp_path_factory):
     return [drive.write(folder / f"secret-{number}.mp4") for number, drive in enumerate(drives)]
 
 
+@pytest.mark.slow
 def test_only_weights_counts_and_metrics_leave_a_vehicle_and_one_may_drop_out(tmp_path, logs, command, monkeypatch):
     ask = ClientPool.ask
     start_vehicle = federated_server._start_vehicle

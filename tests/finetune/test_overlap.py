@@ -29,6 +29,7 @@ def other_lap(drive):
     return [drive.road.render(*place, drive.camera, drive.size)[0] for place in places]
 
 
+@pytest.mark.slow
 def test_evaluate_knows_copies_of_the_training_log_from_another_lap(tmp_path, policy, pictures, other_lap, command):
     smaller = [cv2.resize(picture, (192, 108), interpolation=cv2.INTER_AREA) for picture in pictures[33:83]]
     logs = {"trimmed": smaller, "grown": other_lap[:20] + pictures, "lap": other_lap}

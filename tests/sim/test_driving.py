@@ -48,6 +48,7 @@ def test_collected_drives_are_ordinary_logs_with_true_depth(tmp_path, logs, comm
     assert (logs / "drive_000.mp4").stat().st_mtime_ns == before
 
 
+@pytest.mark.slow
 def test_a_learnt_policy_drives_where_straight_ahead_does_not(tmp_path, logs, command):
     options = ("--encoder", "random:small_cnn", "--size", "64x128", "--freeze", "unfrozen", "--learning-rate", 2e-3)
     assert command("finetune", logs, "--out", tmp_path / "p", *options)["positive_steering"] == "left"

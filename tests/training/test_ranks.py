@@ -66,6 +66,7 @@ def test_two_ranks_share_one_shard(tmp_path, shards, launch):
     assert_disjoint_samples_and_equal_weights(tmp_path, ["geometry"] * 2 + ["motion"] * 2)
 
 
+@pytest.mark.slow
 def test_a_killed_machine_ends_the_job_and_one_rank_continues_it(tmp_path, shards, launch, command):
     pretrain = (shards, "--out", tmp_path / "run", "--stage", "geometry", "--epochs", 0.25, *TINY)
     machines = [launch(machine, *pretrain, die="1 geometry 2") for machine in (0, 1)]

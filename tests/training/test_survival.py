@@ -35,7 +35,7 @@ def saved_at(folder):
     return [path.stat().st_mtime_ns for path in folder.glob("*/last.safetensors")]
 
 
-@pytest.mark.parametrize("kind", ["pretrain", "finetune"])
+@pytest.mark.parametrize("kind", [pytest.param("pretrain", marks=pytest.mark.slow), "finetune"])
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(tmp_path, shards, video, kind):
     if kind == "pretrain":
         config = ppgeo.PretrainConfig(init="random:test_resnet", steps=3 * KILLS, batch_size=2, checkpoint_every=2)
